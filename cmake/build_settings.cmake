@@ -1,0 +1,51 @@
+# Compiler settings and output folders shared by every target.
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+# The build tree has the shape of an installation: the registry finds providers beside itself.
+set(DAPL_LIB_DIR ${PROJECT_BINARY_DIR}/lib)
+set(DAPL_BIN_DIR ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${DAPL_LIB_DIR})
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${DAPL_BIN_DIR})
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set(CMAKE_INSTALL_RPATH "$ORIGIN" "$ORIGIN/${bin_to_lib}")
+
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+if(DAPL_WERROR)
+    add_compile_options(-Werror)
+endif()
+if(DAPL_SANITIZE)
+    add_compile_options(-fsanitize=${DAPL_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    add_link_options(-fsanitize=${DAPL_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+
+# Marks a target as part of the implementation: it sees the private headers and exports nothing by default.
+function(dapl_internal target)
+    target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+    target_compile_options(${target} PRIVATE -fno-plt)
+    set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+endfunction()
+
+# Marks a target as part of a provider's data path.
+function(dapl_data_path target)
+    dapl_internal(${target})
+    set_target_properties(${target} PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${DAPL_LTO})
+endfunction()
+
+# Links an installed library that exports only what `version_script` names. It is never unloaded, because
+# its threads and the handles that it gave out outlive dlclose.
+function(dapl_shared_library target version_script)
+    get_filename_component(script ${version_script} ABSOLUTE)
+    target_link_options(${target} PRIVATE LINKER:--version-script=${script} LINKER:-z,nodelete)
+    set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${script})
+    install(TARGETS ${target} EXPORT dapl-ng-targets LIBRARY COMPONENT runtime NAMELINK_COMPONENT development)
+endfunction()

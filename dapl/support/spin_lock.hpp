@@ -1,0 +1,61 @@
+// The lock of the data path: one atomic exchange to take, one plain store to release.
+#pragma once
+
+#include <atomic>
+#include <ctime>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+namespace dapl {
+
+constexpr std::size_t cache_line = 64;
+
+inline void cpu_relax() {
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
+#endif
+}
+
+/// Waits a little longer each time. It ends up sleeping, since whoever is awaited may need this core.
+class Backoff {
+public:
+    void pause() {
+        if (++rounds_ < spins) {
+            cpu_relax();
+        } else if (rounds_ < spins + yields) {
+            sched_yield();
+        } else {
+            // The raw call is not a cancellation point.
+            const timespec nap{0, 50'000};
+            syscall(SYS_nanosleep, &nap, nullptr);
+        }
+    }
+
+private:
+    static constexpr unsigned spins = 64;
+    static constexpr unsigned yields = 64;
+    unsigned rounds_ = 0;
+};
+
+class SpinLock {
+public:
+    bool try_lock() { return !held_.exchange(true, std::memory_order_acquire); }
+    void lock() {
+        if (!try_lock()) [[unlikely]]
+            lock_contended();
+    }
+    void unlock() { held_.store(false, std::memory_order_release); }
+
+private:
+    [[gnu::noinline, gnu::cold]] void lock_contended() {
+        for (Backoff backoff; held_.load(std::memory_order_relaxed) || !try_lock();)
+            backoff.pause();
+    }
+
+    std::atomic<bool> held_{false};
+};
+
+} // namespace dapl

@@ -1,0 +1,36 @@
+// Sole ownership of a file descriptor.
+#pragma once
+
+#include <sys/syscall.h>
+#include <unistd.h>
+#include <utility>
+
+namespace dapl {
+
+class UniqueFd {
+public:
+    UniqueFd() = default;
+    explicit UniqueFd(int fd) : fd_(fd) {}
+    UniqueFd(UniqueFd&& other) noexcept : fd_(other.release()) {}
+    UniqueFd& operator=(UniqueFd&& other) noexcept {
+        reset(other.release());
+        return *this;
+    }
+    ~UniqueFd() { reset(); }
+
+    [[nodiscard]] int get() const { return fd_; }
+    explicit operator bool() const { return fd_ >= 0; }
+    int release() { return std::exchange(fd_, -1); }
+
+    void reset(int fd = -1) {
+        // close() is a cancellation point, and a destructor must not be one.
+        if (fd_ >= 0)
+            syscall(SYS_close, fd_);
+        fd_ = fd;
+    }
+
+private:
+    int fd_ = -1;
+};
+
+} // namespace dapl

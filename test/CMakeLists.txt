@@ -1,0 +1,36 @@
+find_package(Catch2 REQUIRED)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test/lib)
+set(DAPL_HARNESS ${CMAKE_CURRENT_SOURCE_DIR}/harness)
+set(DAPL_SOFT_LINKS shm shm-copy tcp)
+
+# Optimising test code would only lengthen the build.
+add_compile_options(-O0)
+
+if(Catch2_VERSION VERSION_LESS 3)
+    add_library(dapl_catch STATIC harness/catch_main.cpp)
+    target_link_libraries(dapl_catch PUBLIC Catch2::Catch2)
+else()
+    add_library(dapl_catch INTERFACE)
+    target_link_libraries(dapl_catch INTERFACE Catch2::Catch2WithMain)
+endif()
+target_include_directories(dapl_catch INTERFACE ${PROJECT_SOURCE_DIR})
+
+# dapl_host_test(name [TIMEOUT seconds] [LABELS label...] [ENV name=value...] COMMAND word...)
+# Runs on this host, in a network namespace of its own, against the libraries of this build.
+function(dapl_host_test name)
+    cmake_parse_arguments(PARSE_ARGV 1 arg "" "TIMEOUT" "LABELS;ENV;COMMAND")
+    if(NOT arg_TIMEOUT)
+        set(arg_TIMEOUT 300)
+    endif()
+    add_test(NAME ${name} COMMAND ${DAPL_HARNESS}/isolated env LD_LIBRARY_PATH=${DAPL_LIB_DIR} ${arg_ENV} ${arg_COMMAND})
+    set_tests_properties(${name} PROPERTIES TIMEOUT ${arg_TIMEOUT} LABELS "host;${arg_LABELS}")
+endfunction()
+
+include(harness/verbs.cmake OPTIONAL)
+
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(suite IN LISTS suites)
+    get_filename_component(folder ${suite} DIRECTORY)
+    add_subdirectory(${folder})
+endforeach()
