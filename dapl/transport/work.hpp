@@ -1,0 +1,135 @@
+// The data path of a transport: plain functions that each provider defines. They are linked statically, so
+// the core's calls are direct. They take no control mutex, allocate nothing, never throw and are not
+// cancellation points.
+#pragma once
+
+#include <cstdint>
+
+namespace dapl::transport {
+
+class Cq;
+class Qp;
+class Srq;
+class Region;
+class Window;
+
+/// A piece of registered memory, laid out like DAT_LMR_TRIPLET and ibv_sge so that lists pass uncopied.
+struct [[gnu::may_alias]] Segment {
+    std::uint64_t address;
+    std::uint32_t length;
+    std::uint32_t key;
+};
+
+/// Numbered as verbs numbers them.
+enum class Opcode : std::uint32_t {
+    write = 0,
+    write_immediate = 1,
+    send = 2,
+    read = 4,
+    compare_swap = 5,
+    fetch_add = 6,
+    send_invalidate = 9,
+};
+
+/// The bits of SendRequest::flags, numbered as verbs numbers them.
+namespace send_flag {
+constexpr std::uint32_t fence = 1;     ///< Start only after earlier reads and atomics have completed.
+constexpr std::uint32_t signalled = 2; ///< Complete on success too. A failure always completes.
+constexpr std::uint32_t solicited = 4;
+} // namespace send_flag
+
+/// Where the datagrams for one peer go. The route stays valid as long as the protection domain of the queue
+/// pair that resolved it.
+struct DatagramPeer {
+    void* route;
+    std::uint32_t qp_number;
+};
+
+/// The provider decides what to send inline. Segments may be none, and an empty one may hold garbage.
+struct SendRequest {
+    std::uint64_t id;
+    Opcode opcode;
+    std::uint32_t flags;
+    const Segment* segments;
+    std::uint32_t segment_count;
+    std::uint32_t length;         ///< The sum over the segments.
+    std::uint64_t remote_address; ///< Writes, reads and atomics.
+    std::uint32_t remote_key;     ///< Those too, and the key that a send invalidates.
+    std::uint32_t immediate;      ///< In host order.
+    std::uint64_t compare_or_add;
+    std::uint64_t swap;
+};
+
+/// The bits of an access mask.
+namespace access {
+constexpr std::uint32_t local_write = 1;
+constexpr std::uint32_t remote_write = 2;
+constexpr std::uint32_t remote_read = 4;
+constexpr std::uint32_t remote_atomic = 8;
+constexpr std::uint32_t local_read = 0x100; ///< Verbs always grants it.
+} // namespace access
+
+/// Replaces whatever the window was bound to. A null region only unbinds.
+struct BindRequest {
+    std::uint64_t id;
+    std::uint32_t flags;
+    Window* window;
+    Region* region;
+    std::uint64_t address;
+    std::uint64_t length;
+    std::uint32_t access;
+    bool was_bound; ///< False for a new window, and after an unbind or a peer's invalidation.
+};
+
+/// Numbered as verbs numbers them; other verbs statuses may appear, and mean a transport error.
+enum class Status : std::uint32_t {
+    success = 0,
+    local_length = 1,
+    local_qp = 2,
+    local_protection = 4,
+    flushed = 5,
+    bind_failed = 6,
+    bad_response = 7,
+    local_access = 8,
+    remote_invalid_request = 9,
+    remote_access = 10,
+    remote_operation = 11,
+    retries_exceeded = 12,
+    receiver_not_ready = 13,
+};
+
+/// Laid out like ibv_wc. After a failure only `id`, `status` and `qp_number` are valid.
+struct [[gnu::may_alias]] Completion {
+    static constexpr std::uint32_t has_immediate = 2;   ///< A write with immediate took this receive.
+    static constexpr std::uint32_t has_invalidated = 8; ///< The send invalidated the key in `value`.
+
+    std::uint64_t id; ///< Zero for a request that the provider made for itself; the core ignores those.
+    Status status;
+    std::uint32_t unused_opcode;
+    std::uint32_t vendor_error;
+    std::uint32_t length; ///< Receives only. A datagram's includes the 40 bytes before it.
+    std::uint32_t value;  ///< The immediate in network order, or the invalidated key.
+    std::uint32_t qp_number;
+    std::uint32_t unused_source;
+    std::uint32_t flags;
+    std::uint64_t unused_path;
+};
+
+// Each post returns 0 or an errno value: ENOMEM for a full queue. The core serialises the posts to one
+// queue, checks the depth and the number of segments, and posts only between connect or accept and stop
+// (requests only once established; a datagram queue pair is ready from the start).
+
+int post_send(Qp& qp, const SendRequest& request) noexcept;
+int post_datagram(Qp& qp, const SendRequest& request, const DatagramPeer& peer) noexcept;
+/// Gives the window's new key at once. Later requests wait for the bind.
+int post_bind(Qp& qp, const BindRequest& request, std::uint32_t& key) noexcept;
+/// Posts a signalled request that the peer's consumer never sees. It may exceed the depth by one.
+int post_marker(Qp& qp, std::uint64_t id) noexcept;
+int post_receive(Qp& qp, std::uint64_t id, const Segment* segments, std::uint32_t count) noexcept;
+int post_receive(Srq& srq, std::uint64_t id, const Segment* segments, std::uint32_t count) noexcept;
+
+/// Takes up to `capacity` completions, those of each queue in order. The core serialises this with every
+/// other use of the Cq. Fewer than `capacity` means that no more were ready.
+unsigned poll(Cq& cq, Completion* completions, unsigned capacity) noexcept;
+
+} // namespace dapl::transport
