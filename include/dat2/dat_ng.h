@@ -1,0 +1,98 @@
+/* What dapl-ng adds to DAT 2.0. A program that calls a function of this file does not run on OFED's libdat2.
+ */
+#ifndef DAT_NG_H
+#define DAT_NG_H
+
+#include "dat_ib_extensions.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Diagnostics ---- */
+
+/* One line on why this thread's last failed call failed, with the remedy where one is known; "" if none has.
+ * Posts, dequeues and waits are not recorded. The text lasts until the thread's next DAT call. */
+const char* dat_ng_last_error(void);
+
+/* The release of the library, such as "1.2.3". */
+const char* dat_ng_version(void);
+
+/* ---- The registry ----
+ *
+ * What a callback is given lasts until it returns. It may call DAT, and must not throw. */
+
+typedef struct dat_ng_adapter {
+    const char* name;
+    const char* file; /* NULL for a built-in adapter */
+    DAT_UINT32 line;
+    const char* library;
+    const char* instance_data;
+    DAT_UINT32 version_major; /* as the entry says */
+    DAT_UINT32 version_minor;
+    DAT_BOOLEAN is_thread_safe;
+} DAT_NG_ADAPTER;
+
+typedef struct dat_ng_problem {
+    const char* file;
+    DAT_UINT32 line;      /* 0 if it concerns the whole file */
+    DAT_BOOLEAN is_error; /* otherwise a remark on a line that is valid but has no effect */
+    const char* text;
+} DAT_NG_PROBLEM;
+
+typedef void (*DAT_NG_ADAPTER_FUNC)(void* context, const DAT_NG_ADAPTER* adapter);
+typedef void (*DAT_NG_PROBLEM_FUNC)(void* context, const DAT_NG_PROBLEM* problem);
+
+/* Reports the adapters of dat_registry_list_providers with their origin, and the lines of dat.conf that were
+ * skipped. Either callback may be NULL. */
+DAT_RETURN dat_ng_list_adapters(DAT_NG_ADAPTER_FUNC adapter, DAT_NG_PROBLEM_FUNC problem, void* context);
+
+/* Reads any file as a dat.conf, without using it or loading what it names, and reports every usable entry
+ * and every problem. Either callback may be NULL. */
+DAT_RETURN dat_ng_check_config(const char* path, DAT_NG_ADAPTER_FUNC adapter, DAT_NG_PROBLEM_FUNC problem,
+                               void* context);
+
+/* ---- Provider-specific attributes (dat_ia_query) ---- */
+
+#define DAT_NG_ATTR_PROVIDER_NAME "DAT_IB_PROVIDER_NAME" /* CMA, SCM or SOFT */
+#define DAT_NG_ATTR_DEVICE_NAME "DAT_IB_DEVICE_NAME"
+#define DAT_NG_ATTR_CONNECTIVITY_MODE "DAT_IB_CONNECTIVITY_MODE"
+#define DAT_NG_ATTR_RDMA_READ "DAT_IB_RDMA_READ"
+#define DAT_NG_ATTR_NODE_GUID "DAT_IB_NODE_GUID"
+#define DAT_NG_ATTR_GID "DAT_IB_GID"
+#define DAT_NG_ATTR_TRANSPORT_MTU "DAT_IB_TRANSPORT_MTU"
+#define DAT_NG_ATTR_PORT_STATUS "DAT_IB_PORT_STATUS"
+#define DAT_NG_ATTR_PORT_NUMBER "DAT_IB_PORT_NUMBER"
+#define DAT_NG_ATTR_EXTENSION_INTERFACE "DAT_EXTENSION_INTERFACE"
+
+/* OFED's providers have none of the rest. The first three are TRUE or FALSE. */
+#define DAT_NG_ATTR_NATIVE_CQ_RESIZE "DAT_IB_NATIVE_CQ_RESIZE"
+#define DAT_NG_ATTR_MEMORY_WINDOWS "DAT_IB_MEMORY_WINDOWS"
+#define DAT_NG_ATTR_DMABUF "DAT_IB_DMABUF"
+
+/* The algorithms of the device, with commas between, or NONE. As an endpoint's provider-specific attribute,
+ * it chooses one of them. */
+#define DAT_NG_ATTR_CONGESTION_CONTROL "DAT_IB_CONGESTION_CONTROL"
+
+/* On verbs devices: the GID in use, and the port's table as "index=gid type;...". */
+#define DAT_NG_ATTR_GID_INDEX "DAT_IB_GID_INDEX"
+#define DAT_NG_ATTR_GID_TABLE "DAT_IB_GID_TABLE"
+
+/* ---- Device memory ---- */
+
+#define DAT_NG_LMR_CREATE_DMABUF_OP 0x100
+
+/* Registers `length` bytes at `offset` in a dma-buf, such as GPU memory. Triplets address them from `iova`,
+ * which must have the same offset in its page as `offset` has. The CPU never touches them. The two keys may
+ * be NULL. */
+#define dat_ng_lmr_create_dmabuf(ia, fd, offset, length, iova, pz, privileges, lmr, lmr_context,             \
+                                 rmr_context)                                                                \
+    DAT_NG_OP(ia, DAT_NG_LMR_CREATE_DMABUF_OP, (int)(fd), (DAT_UINT64)(offset), (DAT_VLEN)(length),          \
+              (DAT_VADDR)(iova), (DAT_PZ_HANDLE)(pz), (DAT_MEM_PRIV_FLAGS)(privileges),                      \
+              (DAT_LMR_HANDLE*)(lmr), (DAT_LMR_CONTEXT*)(lmr_context), (DAT_RMR_CONTEXT*)(rmr_context))
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
