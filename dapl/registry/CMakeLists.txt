@@ -1,0 +1,12 @@
+add_library(dat2 SHARED
+    catalog.cpp dat_conf.cpp dispatch.cpp ia_handles.cpp last_error.cpp provider_library.cpp registry.cpp
+    registry_calls.cpp strerror.cpp)
+dapl_internal(dat2)
+dapl_shared_library(dat2 libdat2.map)
+target_link_libraries(dat2 PUBLIC dat_headers PRIVATE dapl_support Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(dat2 PROPERTIES SOVERSION 2)
+
+# The installation's own dat.conf is found from the library's folder, so that the installation can be moved.
+file(RELATIVE_PATH lib_to_etc ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_SYSCONFDIR})
+set_property(SOURCE catalog.cpp PROPERTY COMPILE_DEFINITIONS DAPL_LIB_TO_ETC="${lib_to_etc}")
+set_property(SOURCE registry_calls.cpp PROPERTY COMPILE_DEFINITIONS DAPL_VERSION="${PROJECT_VERSION}")
