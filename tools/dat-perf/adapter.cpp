@@ -1,0 +1,96 @@
+#include "tools/dat-perf/adapter.hpp"
+
+#include "tools/common/dat_check.hpp"
+
+#include <dat2/dat_ng.h>
+
+#include <cstdlib>
+#include <sstream>
+
+namespace dapl::perf {
+namespace {
+
+using tools::check;
+
+constexpr const char* gid_index_variable = "DAPL_IB_GID_INDEX";
+
+// The plain spelling of an address or GID: IPv4 unmapped, and no scope.
+std::string plain(const std::string& address) {
+    const std::string host = tools::resolve(address).front().host();
+    return host.substr(0, host.find('%'));
+}
+
+// The index of the address in a table of the form "index=gid type;...", or "". RoCE v2 can be routed, so it
+// wins.
+std::string find_gid(const std::string& table, const std::string& address) {
+    std::istringstream entries(table);
+    std::string found;
+    for (std::string entry; std::getline(entries, entry, ';');) {
+        const std::size_t gid = entry.find('=') + 1;
+        if (plain(entry.substr(gid, entry.find(' ', gid) - gid)) == address &&
+            (found.empty() || entry.ends_with('2')))
+            found = entry.substr(0, gid - 1);
+    }
+    return found;
+}
+
+} // namespace
+
+Adapter::Adapter(const AdapterChoice& choice, const std::optional<tools::Address>& route) {
+    if (!choice.device.empty()) {
+        open_device(choice, route);
+    } else if (!choice.ia.empty()) {
+        open(choice.ia);
+    } else {
+        const std::string host = route ? tools::resolve(route->host()).front().host() : "127.0.0.1";
+        open(host == "127.0.0.1" ? "soft" : "soft-" + host);
+    }
+    check(dat_pz_create(ia(), pz_.out()), "cannot create a protection zone");
+}
+
+void Adapter::open_device(const AdapterChoice& choice, const std::optional<tools::Address>& route) {
+    const std::size_t colon = choice.device.find(':');
+    const std::string port = colon == std::string::npos ? "1" : choice.device.substr(colon + 1);
+    const std::string adapter_name =
+        "openib-" + choice.device.substr(0, colon) + "-" + port + (choice.socket_cm ? "s" : "");
+    if (choice.gid_index >= 0)
+        setenv(gid_index_variable, std::to_string(choice.gid_index).c_str(), 1);
+    open(adapter_name);
+    if (!route || std::getenv(gid_index_variable))
+        return;
+    const std::string index = find_gid(attribute(DAT_NG_ATTR_GID_TABLE), plain(route->host()));
+    if (!index.empty() && index != attribute(DAT_NG_ATTR_GID_INDEX)) {
+        ia_.reset();
+        setenv(gid_index_variable, index.c_str(), 1);
+        open(adapter_name);
+    }
+}
+
+void Adapter::open(const std::string& adapter_name) {
+    name_ = adapter_name;
+    DAT_EVD_HANDLE async_evd = DAT_HANDLE_NULL;
+    check(dat_ia_open(name_.data(), 64, &async_evd, ia_.out()), "cannot open " + name_);
+    DAT_PROVIDER_ATTR provider{};
+    check(dat_ia_query(ia(), &async_evd, DAT_IA_FIELD_ALL, &limits_, DAT_PROVIDER_FIELD_ALL, &provider),
+          "cannot query " + name_);
+    for (int i = 0; i < provider.num_provider_specific_attr; ++i)
+        attributes_[provider.provider_specific_attr[i].name] = provider.provider_specific_attr[i].value;
+}
+
+std::string Adapter::attribute(const std::string& attribute_name) const {
+    const auto found = attributes_.find(attribute_name);
+    return found == attributes_.end() ? "" : found->second;
+}
+
+tools::EvdHandle Adapter::create_evd(std::size_t length, DAT_EVD_FLAGS flags) const {
+    if (length > static_cast<std::size_t>(limits_.max_evd_qlen))
+        throw BadPlan("this test needs an EVD of " + std::to_string(length) + " events, and " + name_ +
+                      " allows " + std::to_string(limits_.max_evd_qlen) +
+                      ": lower --depth or the number of connections");
+    tools::EvdHandle evd;
+    check(dat_evd_create(ia(), static_cast<DAT_COUNT>(length), DAT_HANDLE_NULL, flags, evd.out()),
+          "cannot create an EVD");
+    return evd;
+}
+
+} // namespace dapl::perf

@@ -1,0 +1,43 @@
+// Results as a table, CSV or JSON.
+#pragma once
+
+#include "tools/dat-perf/options.hpp"
+
+#include <optional>
+
+namespace dapl::perf {
+
+// In microseconds.
+struct Latency {
+    double mean, min, p50, p99, p999, max;
+};
+
+struct Result {
+    std::uint32_t size = 0;
+    std::optional<Latency> latency;
+    std::optional<double> per_second;
+    std::optional<double> resident_kib; // for each connection
+};
+
+struct End {
+    std::string adapter;
+    std::string address;
+};
+
+class Report {
+public:
+    Report(const Options& options, End client, End server);
+
+    // The table and CSV appear a row at a time; JSON appears whole at the finish.
+    void add(const Result& result);
+    void finish() const;
+
+private:
+    void print_title() const;
+
+    const Options& options_;
+    End client_, server_;
+    std::vector<Result> results_;
+};
+
+} // namespace dapl::perf

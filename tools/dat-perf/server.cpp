@@ -1,0 +1,51 @@
+// The end that plays the rounds that it is asked for.
+#include "tools/dat-perf/ends.hpp"
+#include "tools/dat-perf/session.hpp"
+
+namespace dapl::perf {
+namespace {
+
+void serve(const Round& round, const Plan& plan, Control& control, Session& session) {
+    validate(round, plan);
+    if (plan.operation == Operation::connect) {
+        control.send(Ready{});
+        for (std::uint64_t i = 0; i < round.iterations; ++i)
+            session.connect_idle();
+        control.expect<Finished>();
+    } else {
+        session.prepare(round);
+        control.send(Ready{});
+        session.run();
+        control.expect<Finished>();
+        session.conclude();
+    }
+    control.send(Finished{});
+}
+
+} // namespace
+
+void run_server(const Options& options, const Plan& plan, Control& control,
+                const std::optional<tools::Address>& route) {
+    control.set_timeout(std::chrono::seconds(plan.timeout_s));
+    std::optional<Session> session;
+    try {
+        const Plan& own = options.plan;
+        const std::string gpu = own.gpu == "none" ? "" : own.gpu.empty() ? plan.gpu : own.gpu;
+        Plan shared = plan;
+        if (shared.gpu.empty())
+            shared.gpu = gpu;
+        validate(shared);
+        session.emplace(shared, Side::server, control, own.adapter.given() ? own.adapter : plan.adapter, gpu,
+                        route);
+        Offer offer = session->listen();
+        offer.gpu = gpu;
+        control.send(offer);
+        session->connect_all();
+        for (Message message; !std::holds_alternative<Goodbye>(message = control.receive());)
+            serve(Control::as<Round>(message), plan, control, *session);
+    } catch (const std::exception&) {
+        control.fail();
+    }
+}
+
+} // namespace dapl::perf

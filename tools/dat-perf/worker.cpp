@@ -1,0 +1,371 @@
+#include "tools/dat-perf/worker.hpp"
+
+#include "tools/common/dat_check.hpp"
+
+#include <dat2/dat_ib_extensions.h>
+
+#include <algorithm>
+#include <sched.h>
+
+namespace dapl::perf {
+namespace {
+
+using tools::check_data_path;
+
+constexpr std::uint64_t max_samples = 1 << 20;
+
+// A cookie is the lane's address, with the lowest bit set for a receive.
+constexpr std::uintptr_t receive_bit = 1;
+
+DAT_DTO_COOKIE cookie_of(Lane& lane, std::uintptr_t bit = 0) {
+    return {.as_64 = reinterpret_cast<std::uintptr_t>(&lane) | bit};
+}
+
+// What the last byte of a message holds when that byte announces it. Never 0, and never the same twice
+// running.
+unsigned char mark_of(std::uint64_t count) {
+    return count % 128 + 1;
+}
+
+// Counts the turns of one busy wait, and looks up from it so rarely that a short wait never pays.
+class BusyWait {
+public:
+    // A wait that yields lets a peer on the same core run.
+    BusyWait(const Control& control, bool yields) : control_(control), yields_(yields) {}
+
+    void turn() {
+        if (++turns_ % (1 << 12) == 0) [[unlikely]]
+            look_up();
+    }
+
+private:
+    [[gnu::noinline]] void look_up() {
+        if (yields_)
+            sched_yield();
+        const Clock::time_point now = Clock::now();
+        if (since_ == Clock::time_point{})
+            since_ = checked_ = now;
+        if (now - checked_ > std::chrono::milliseconds(20)) {
+            checked_ = now;
+            control_.check_waiting(since_);
+        }
+    }
+
+    const Control& control_;
+    bool yields_;
+    std::uint32_t turns_ = 0;
+    Clock::time_point since_, checked_;
+};
+
+[[noreturn, gnu::noinline]] void throw_failed(const DAT_DTO_COMPLETION_EVENT_DATA& completion) {
+    const bool lost = completion.status == DAT_DTO_ERR_FLUSHED || completion.status == DAT_DTO_ERR_TRANSPORT;
+    throw PeerTrouble((lost ? "lost the peer: a transfer ended with " : "a transfer failed with ") +
+                      tools::status_text(completion.status));
+}
+
+} // namespace
+
+void Worker::prepare(const Round& round, std::uint64_t seed) {
+    round_ = round;
+    area_ = plan_.area();
+    window_ = plan_.window(round.size);
+    const bool latency = round.pattern == Pattern::latency;
+    const bool server = side_ == Side::server;
+
+    arrival_ = Arrival::unnoticed;
+    if (plan_.operation == Operation::send)
+        arrival_ = Arrival::receive;
+    else if (plan_.operation == Operation::write && latency)
+        arrival_ = plan_.completion == Completion::wait || !plan_.gpu.empty() ? Arrival::immediate
+                                                                              : Arrival::last_byte;
+    slots_ = plan_.verify && arrival_ != Arrival::last_byte ? window_ : 1;
+
+    // Exactly the receives that will be used are posted, so every round starts from empty queues.
+    if (arrival_ == Arrival::unnoticed)
+        receives_due_ = server ? 1 : 0;
+    else
+        receives_due_ = arrival_ != Arrival::last_byte && (latency || server) ? round.iterations : 0;
+    const std::uint64_t preposted =
+        std::min<std::uint64_t>(receives_due_, plan_.verify ? slots_ : receive_queue(plan_));
+
+    for (Lane& lane : lanes_) {
+        lane.seed = (seed * plan_.endpoints + (&lane - lanes_.data())) << 32;
+        lane.posted = lane.completed = lane.receives_posted = lane.received = 0;
+        if (arrival_ == Arrival::last_byte)
+            lane.buffer.bytes()[area_ + round.size - 1] = 0;
+        if (server && plan_.operation == Operation::atomic)
+            lane.buffer.store_word(area_, 0);
+        if (server && plan_.operation == Operation::read && plan_.verify)
+            lane.buffer.fill(0, round.size, lane.seed);
+        while (lane.receives_posted < preposted)
+            post_receive(lane);
+    }
+    samples_.assign(latency && !server ? std::min(round.iterations * lanes_.size(), max_samples) : 0, 0);
+}
+
+void Worker::run() {
+    const bool latency = round_.pattern == Pattern::latency;
+    if (side_ == Side::client) {
+        latency ? time_round_trips() : stream_requests();
+        if (arrival_ == Arrival::unnoticed)
+            release_server();
+    } else if (arrival_ == Arrival::unnoticed) {
+        stand_by();
+    } else {
+        latency ? answer_round_trips() : stream_receives();
+    }
+    drain();
+}
+
+// The target of a stream of writes hears of none of them, so it checks the last one into each slot.
+void Worker::conclude() {
+    if (!plan_.verify || side_ == Side::client || arrival_ != Arrival::unnoticed)
+        return;
+    const std::uint64_t count = round_.iterations;
+    for (Lane& lane : lanes_) {
+        if (plan_.operation == Operation::atomic)
+            lane.buffer.check_word(area_, count);
+        if (plan_.operation == Operation::write)
+            for (std::uint64_t i = count - std::min<std::uint64_t>(count, slots_); i < count; ++i)
+                lane.buffer.check(area_ + slot_of(i), round_.size, lane.seed + i);
+    }
+}
+
+// Whatever can wait is done after the post, while the message is on its way: the receive, and the clock.
+void Worker::time_round_trips() {
+    std::uint64_t sample = 0;
+    std::uint64_t first_post = 0;
+    std::uint64_t previous = ticks();
+    const auto lap = [&] {
+        const std::uint64_t now = ticks();
+        return now - std::exchange(previous, now);
+    };
+    for (std::uint64_t count = 1; count <= round_.iterations; ++count) {
+        for (Lane& lane : lanes_) {
+            post(lane);
+            (sample == 0 ? first_post : samples_[(sample - 1) % max_samples]) = lap();
+            ++sample;
+            if (count > 1)
+                post_receive(lane);
+            await_turn(lane, count);
+        }
+    }
+    // A sample runs from post to post. The last has no post of its own, and borrows the first.
+    samples_[(sample - 1) % max_samples] = lap() + first_post;
+}
+
+void Worker::answer_round_trips() {
+    for (std::uint64_t count = 1; count <= round_.iterations; ++count) {
+        for (Lane& lane : lanes_) {
+            await_turn(lane, count);
+            post(lane);
+            post_receive(lane);
+        }
+    }
+}
+
+void Worker::stream_requests() {
+    const std::uint64_t iterations = round_.iterations;
+    for (std::uint64_t i = 0; i < std::min<std::uint64_t>(window_, iterations); ++i)
+        for (Lane& lane : lanes_)
+            post(lane);
+    for (std::uint64_t left = iterations * lanes_.size(); left > 0; --left) {
+        Lane& lane = next_completion();
+        if (lane.posted < iterations)
+            post(lane);
+    }
+}
+
+void Worker::stream_receives() {
+    for (std::uint64_t left = round_.iterations * lanes_.size(); left > 0; --left)
+        post_receive(next_completion());
+}
+
+// The target of one-sided operations polls or waits, as a program would, until an empty message ends the
+// round.
+void Worker::stand_by() {
+    for (Lane& lane : lanes_)
+        while (lane.received == 0)
+            next_completion();
+}
+
+void Worker::release_server() {
+    for (Lane& lane : lanes_) {
+        check_data_path(
+            dat_ep_post_send(lane.ep.get(), 0, nullptr, cookie_of(lane), DAT_COMPLETION_DEFAULT_FLAG),
+            "cannot post a send");
+        ++lane.posted;
+    }
+}
+
+void Worker::drain() {
+    for (Lane& lane : lanes_)
+        while (lane.completed < lane.posted)
+            next_completion();
+}
+
+inline std::size_t Worker::slot_of(std::uint64_t message) const {
+    return slots_ == 1 ? 0 : message % slots_ * round_.size;
+}
+
+inline void Worker::post(Lane& lane) {
+    while (lane.posted - lane.completed >= window_)
+        [[unlikely]] next_completion();
+    if (plan_.verify) [[unlikely]]
+        stamp(lane);
+    if (arrival_ == Arrival::last_byte)
+        lane.buffer.bytes()[round_.size - 1] = mark_of(lane.posted + 1);
+    if (plan_.completion == Completion::spin)
+        post_unsignalled(lane);
+    else
+        check_data_path(try_post(lane, slot_of(lane.posted), DAT_COMPLETION_DEFAULT_FLAG),
+                        "cannot post a request");
+    ++lane.posted;
+}
+
+// An end that never polls asks for no completions. A post on a full queue makes the library free their slots.
+void Worker::post_unsignalled(Lane& lane) {
+    BusyWait wait(control_, false);
+    DAT_RETURN result = DAT_SUCCESS;
+    while (DAT_GET_TYPE(result = try_post(lane, 0, DAT_COMPLETION_SUPPRESS_FLAG)) ==
+           DAT_INSUFFICIENT_RESOURCES)
+        wait.turn();
+    check_data_path(result, "cannot post a write");
+    ++lane.completed;
+}
+
+inline DAT_RETURN Worker::try_post(Lane& lane, std::size_t slot, DAT_COMPLETION_FLAGS flags) {
+    DAT_EP_HANDLE ep = lane.ep.get();
+    const DAT_DTO_COOKIE cookie = cookie_of(lane);
+    DAT_LMR_TRIPLET local{lane.buffer.address() + slot, round_.size, lane.buffer.local_key()};
+    if (plan_.operation == Operation::send)
+        return dat_ep_post_send(ep, 1, &local, cookie, flags);
+
+    DAT_RMR_TRIPLET remote{lane.remote_address + area_, round_.size, lane.remote_key};
+    if (plan_.operation == Operation::write) {
+        remote.virtual_address += slot;
+        return arrival_ == Arrival::immediate
+                   ? dat_ib_post_rdma_write_immed(ep, 1, &local, cookie, &remote, 0, flags)
+                   : dat_ep_post_rdma_write(ep, 1, &local, cookie, &remote, flags);
+    }
+    local.virtual_address += area_;
+    if (plan_.operation == Operation::read) {
+        remote.virtual_address = lane.remote_address;
+        return dat_ep_post_rdma_read(ep, 1, &local, cookie, &remote, flags);
+    }
+    return plan_.compare_and_swap
+               ? dat_ib_post_cmp_and_swap(ep, lane.posted, lane.posted + 1, &local, cookie, &remote, flags)
+               : dat_ib_post_fetch_and_add(ep, 1, &local, cookie, &remote, flags);
+}
+
+inline void Worker::post_receive(Lane& lane) {
+    if (lane.receives_posted == receives_due_)
+        return;
+    DAT_LMR_TRIPLET segment{lane.buffer.address() + area_ + slot_of(lane.receives_posted), round_.size,
+                            lane.buffer.local_key()};
+    check_data_path(dat_ep_post_recv(lane.ep.get(), arrival_ == Arrival::receive ? 1 : 0, &segment,
+                                     cookie_of(lane, receive_bit), DAT_COMPLETION_DEFAULT_FLAG),
+                    "cannot post a receive");
+    ++lane.receives_posted;
+}
+
+// Returns once the peer's message number `count` is here or, if the peer sends none, ours is complete.
+inline void Worker::await_turn(Lane& lane, std::uint64_t count) {
+    if (arrival_ == Arrival::last_byte) {
+        await_mark(lane, count);
+        return;
+    }
+    const std::uint64_t& reached = arrival_ == Arrival::unnoticed ? lane.completed : lane.received;
+    while (reached < count)
+        next_completion();
+}
+
+void Worker::await_mark(Lane& lane, std::uint64_t count) {
+    const std::atomic_ref last_byte(lane.buffer.bytes()[area_ + round_.size - 1]);
+    const unsigned char mark = mark_of(count);
+    const bool polls = plan_.completion == Completion::poll;
+    DAT_EVENT event;
+    for (BusyWait wait(control_, polls); last_byte.load(std::memory_order_acquire) != mark; wait.turn())
+        if (polls && dequeue(event))
+            account(event);
+    if (plan_.verify)
+        lane.buffer.check(area_, round_.size - 1, lane.seed + count - 1);
+}
+
+inline Lane& Worker::next_completion() {
+    DAT_EVENT event;
+    if (plan_.completion == Completion::wait)
+        block(event);
+    else
+        for (BusyWait wait(control_, true); !dequeue(event);)
+            wait.turn();
+    return account(event);
+}
+
+inline bool Worker::dequeue(DAT_EVENT& event) {
+    const DAT_RETURN result = dat_evd_dequeue(evd(), &event);
+    if (DAT_GET_TYPE(result) == DAT_QUEUE_EMPTY)
+        return false;
+    check_data_path(result, "cannot dequeue");
+    return true;
+}
+
+void Worker::block(DAT_EVENT& event) {
+    constexpr DAT_TIMEOUT slice_us = 200'000;
+    for (Clock::time_point since;; control_.check_waiting(since)) {
+        DAT_COUNT more = 0;
+        const DAT_RETURN result = dat_evd_wait(evd(), slice_us, 1, &event, &more);
+        if (DAT_GET_TYPE(result) != DAT_TIMEOUT_EXPIRED && DAT_GET_TYPE(result) != DAT_INTERRUPTED_CALL)
+            return check_data_path(result, "cannot wait");
+        if (since == Clock::time_point{})
+            since = Clock::now();
+    }
+}
+
+inline Lane& Worker::account(const DAT_EVENT& event) {
+    const DAT_DTO_COMPLETION_EVENT_DATA& completion = event.event_data.dto_completion_event_data;
+    if (completion.status != DAT_DTO_SUCCESS) [[unlikely]]
+        throw_failed(completion);
+    const std::uintptr_t cookie = completion.user_cookie.as_64;
+    Lane& lane = *reinterpret_cast<Lane*>(cookie & ~receive_bit);
+    if (cookie & receive_bit) {
+        if (plan_.verify) [[unlikely]]
+            verify_arrival(lane, completion.transfered_length);
+        ++lane.received;
+    } else {
+        if (plan_.verify) [[unlikely]]
+            verify_completion(lane);
+        ++lane.completed;
+    }
+    return lane;
+}
+
+// Gives the next request its own pattern to carry, or spoils the place where its result belongs.
+void Worker::stamp(Lane& lane) {
+    const std::size_t slot = slot_of(lane.posted);
+    if (plan_.operation == Operation::send || plan_.operation == Operation::write)
+        lane.buffer.fill(slot, round_.size, lane.seed + lane.posted);
+    else
+        lane.buffer.fill(area_ + slot, round_.size, ~lane.seed);
+}
+
+void Worker::verify_completion(Lane& lane) {
+    if (lane.completed == round_.iterations)
+        return; // the empty message that ends the round
+    const std::size_t result = area_ + slot_of(lane.completed);
+    if (plan_.operation == Operation::read)
+        lane.buffer.check(result, round_.size, lane.seed);
+    else if (plan_.operation == Operation::atomic)
+        lane.buffer.check_word(result, lane.completed);
+}
+
+void Worker::verify_arrival(Lane& lane, std::uint32_t length) {
+    if (arrival_ == Arrival::unnoticed)
+        return;
+    if (length != round_.size)
+        throw std::runtime_error("verification failed: " + std::to_string(length) +
+                                 " bytes arrived instead of " + std::to_string(round_.size));
+    lane.buffer.check(area_ + slot_of(lane.received), round_.size, lane.seed + lane.received);
+}
+
+} // namespace dapl::perf

@@ -1,0 +1,106 @@
+// The timed loops: one thread's endpoints and the EVD that they share.
+#pragma once
+
+#include "tools/dat-perf/buffer.hpp"
+#include "tools/dat-perf/control.hpp"
+
+#include <span>
+
+namespace dapl::perf {
+
+enum class Side { client, server };
+
+// The cheapest counter that runs at a steady rate. The rate is found by timing it.
+inline std::uint64_t ticks() {
+#if defined(__x86_64__)
+    return __builtin_ia32_rdtsc();
+#elif defined(__aarch64__)
+    std::uint64_t count;
+    asm volatile("mrs %0, cntvct_el0" : "=r"(count));
+    return count;
+#else
+    return Clock::now().time_since_epoch().count();
+#endif
+}
+
+// One connection. Its buffer is two areas: data leaves from the first and arrives in the second.
+struct Lane {
+    Buffer buffer;
+    tools::EpHandle ep;
+    DAT_VADDR remote_address = 0;
+    DAT_RMR_CONTEXT remote_key = 0;
+
+    // Of the current round.
+    std::uint64_t seed = 0;
+    std::uint64_t posted = 0;
+    std::uint64_t completed = 0;
+    std::uint64_t receives_posted = 0;
+    std::uint64_t received = 0;
+};
+
+class Worker {
+public:
+    Worker(const Plan& plan, Side side, const Control& control, tools::EvdHandle evd)
+        : plan_(plan), side_(side), control_(control), evd_(std::move(evd)) {}
+
+    // The room that one endpoint's queues need.
+    static std::uint32_t request_queue(const Plan& plan) { return plan.depth + 1; }
+    static std::uint32_t receive_queue(const Plan& plan) { return 2 * plan.depth; }
+
+    [[nodiscard]] DAT_EVD_HANDLE evd() const { return evd_.get(); }
+    std::vector<Lane>& lanes() { return lanes_; }
+
+    // Both ends prepare before either runs, and both have run before either concludes. They pass the same
+    // seed, which no other worker or round has.
+    void prepare(const Round& round, std::uint64_t seed);
+    void run();
+    void conclude();
+
+    // The ticks that each of the client's latest round trips took.
+    [[nodiscard]] std::span<const std::uint64_t> samples() const { return samples_; }
+
+private:
+    void time_round_trips();
+    void answer_round_trips();
+    void stream_requests();
+    void stream_receives();
+    void stand_by();
+    void release_server();
+    void drain();
+
+    void post(Lane& lane);
+    DAT_RETURN try_post(Lane& lane, std::size_t slot, DAT_COMPLETION_FLAGS flags);
+    void post_unsignalled(Lane& lane);
+    void post_receive(Lane& lane);
+    void await_turn(Lane& lane, std::uint64_t count);
+    void await_mark(Lane& lane, std::uint64_t count);
+
+    Lane& next_completion();
+    void block(DAT_EVENT& event);
+    bool dequeue(DAT_EVENT& event);
+    Lane& account(const DAT_EVENT& event);
+
+    void stamp(Lane& lane);
+    void verify_completion(Lane& lane);
+    void verify_arrival(Lane& lane, std::uint32_t length);
+    [[nodiscard]] std::size_t slot_of(std::uint64_t message) const;
+
+    const Plan plan_;
+    const Side side_;
+    const Control& control_;
+    tools::EvdHandle evd_;
+    std::vector<Lane> lanes_;
+    std::vector<std::uint64_t> samples_;
+
+    // How an end learns that the peer's message has come.
+    enum class Arrival { unnoticed, receive, immediate, last_byte };
+
+    Round round_;
+    Arrival arrival_ = Arrival::unnoticed;
+    std::size_t area_ = 0;
+    std::uint32_t window_ = 0;
+    std::uint32_t slots_ = 0;
+    std::uint64_t receives_due_ = 0;
+};
+
+} // namespace dapl::perf
