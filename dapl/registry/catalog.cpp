@@ -45,12 +45,6 @@ DatConf unreadable() {
     return {{}, {{0, true, "", concat("cannot read the file: ", errno_text(cause))}}};
 }
 
-} // namespace
-
-Version served_version(const Entry& entry) {
-    return entry.version.major == 1 ? Version{2, 0} : entry.version;
-}
-
 DatConf read_dat_conf(const std::string& path) {
     // O_NONBLOCK is for the open alone, which would wait for ever on a named pipe that has no writer.
     const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK));
@@ -67,6 +61,12 @@ DatConf read_dat_conf(const std::string& path) {
         bytes.append(block.data(), count);
     }
     return parse_dat_conf(bytes);
+}
+
+} // namespace
+
+Version served_version(const Entry& entry) {
+    return entry.version.major == 1 ? Version{2, 0} : entry.version;
 }
 
 void require_match(const Entry& entry, const Request& request, const std::string& origin) {

@@ -19,9 +19,6 @@ struct Request {
 /// The version that an entry serves here. Entries for DAT 1 are served by DAT 2.0 providers.
 Version served_version(const Entry& entry);
 
-/// Parses a file. One that cannot be read has a single problem, on line 0.
-DatConf read_dat_conf(const std::string& path);
-
 class Catalog {
 public:
     /// Reads the file that DAT_OVERRIDE names, or else the first that exists in the usual places.

@@ -81,9 +81,10 @@ void close_query(DAT_HANDLE handle, va_list arguments) {
     });
 }
 
-void report(const std::string& path, const std::vector<Entry>& entries, const std::vector<Problem>& problems,
-            DAT_NG_ADAPTER_FUNC on_adapter, DAT_NG_PROBLEM_FUNC on_problem, void* context) {
-    for (const Entry& entry : entries) {
+void report(const Catalog& catalog, DAT_NG_ADAPTER_FUNC on_adapter, DAT_NG_PROBLEM_FUNC on_problem,
+            void* context) {
+    const std::string& path = catalog.path();
+    for (const Entry& entry : catalog.list()) {
         const DAT_NG_ADAPTER adapter{entry.name.c_str(),
                                      entry.line != 0 ? path.c_str() : nullptr,
                                      entry.line,
@@ -95,7 +96,7 @@ void report(const std::string& path, const std::vector<Entry>& entries, const st
         if (on_adapter != nullptr)
             on_adapter(context, &adapter);
     }
-    for (const Problem& found : problems) {
+    for (const Problem& found : catalog.problems()) {
         const DAT_NG_PROBLEM problem{path.c_str(), found.line, found.is_error ? DAT_TRUE : DAT_FALSE,
                                      found.text.c_str()};
         if (on_problem != nullptr)
@@ -200,19 +201,7 @@ DAT_RETURN dat_registry_providers_related(DAT_NAME_PTR first, DAT_NAME_PTR secon
 }
 
 DAT_RETURN dat_ng_list_adapters(DAT_NG_ADAPTER_FUNC adapter, DAT_NG_PROBLEM_FUNC problem, void* context) {
-    return guarded([&] {
-        const auto catalog = Registry::instance().catalog();
-        report(catalog->path(), catalog->list(), catalog->problems(), adapter, problem, context);
-    });
-}
-
-DAT_RETURN dat_ng_check_config(const char* path, DAT_NG_ADAPTER_FUNC adapter, DAT_NG_PROBLEM_FUNC problem,
-                               void* context) {
-    return guarded([&] {
-        require(path != nullptr, DAT_INVALID_ARG1, "the path is NULL");
-        const DatConf file = read_dat_conf(path);
-        report(path, file.entries, file.problems, adapter, problem, context);
-    });
+    return guarded([&] { report(*Registry::instance().catalog(), adapter, problem, context); });
 }
 
 const char* dat_ng_version() {

@@ -47,11 +47,6 @@ typedef void (*DAT_NG_PROBLEM_FUNC)(void* context, const DAT_NG_PROBLEM* problem
  * skipped. Either callback may be NULL. */
 DAT_RETURN dat_ng_list_adapters(DAT_NG_ADAPTER_FUNC adapter, DAT_NG_PROBLEM_FUNC problem, void* context);
 
-/* Reads any file as a dat.conf, without using it or loading what it names, and reports every usable entry
- * and every problem. Either callback may be NULL. */
-DAT_RETURN dat_ng_check_config(const char* path, DAT_NG_ADAPTER_FUNC adapter, DAT_NG_PROBLEM_FUNC problem,
-                               void* context);
-
 /* ---- Provider-specific attributes (dat_ia_query) ---- */
 
 #define DAT_NG_ATTR_PROVIDER_NAME "DAT_IB_PROVIDER_NAME" /* CMA, SCM or SOFT */

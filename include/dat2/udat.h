@@ -1,14 +1,14 @@
 /* uDAPL, the user-level Direct Access Transport interface, version 2.0. Link with -ldat2.
  *
  * This is the header to include. The calls and their contracts are in dat.h. */
-#ifndef _UDAT_H_
-#define _UDAT_H_
-
 #include "udat_config.h"
 
+#if DAT_VERSION_MAJOR != 2
+#error "A source file can include dat/udat.h or dat2/udat.h, not both"
+#endif
+
+#ifndef _UDAT_H_
+#define _UDAT_H_
 #include "dat.h"
 #include "udat_vendor_specific.h"
-
-#elif DAT_VERSION_MAJOR != 2
-#error "A source file can include dat/udat.h or dat2/udat.h, not both"
 #endif

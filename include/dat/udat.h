@@ -1,0 +1,10 @@
+/* uDAPL, the user-level Direct Access Transport interface, version 1.2. Link with -ldat.
+ *
+ * This is the header to include. The calls and their contracts are in dat2/dat.h. */
+#include "udat_config.h"
+
+#ifndef _UDAT_H_
+#define _UDAT_H_
+#include "dat.h"
+#include "udat_vendor_specific.h"
+#endif
