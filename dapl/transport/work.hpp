@@ -60,13 +60,12 @@ struct SendRequest {
     std::uint64_t swap;
 };
 
-/// The bits of an access mask.
+/// The bits of an access mask. Local reading is always allowed.
 namespace access {
 constexpr std::uint32_t local_write = 1;
 constexpr std::uint32_t remote_write = 2;
 constexpr std::uint32_t remote_read = 4;
 constexpr std::uint32_t remote_atomic = 8;
-constexpr std::uint32_t local_read = 0x100; ///< Verbs always grants it.
 } // namespace access
 
 /// Replaces whatever the window was bound to. A null region only unbinds.
@@ -116,14 +115,15 @@ struct [[gnu::may_alias]] Completion {
 };
 
 // Each post returns 0 or an errno value: ENOMEM for a full queue. The core serialises the posts to one
-// queue, checks the depth and the number of segments, and posts only between connect or accept and stop
-// (requests only once established; a datagram queue pair is ready from the start).
+// queue and checks the depth and the number of segments. It posts receives from creation and requests once
+// established (on a datagram queue pair from creation too), until it stops the queue pair.
 
 int post_send(Qp& qp, const SendRequest& request) noexcept;
 int post_datagram(Qp& qp, const SendRequest& request, const DatagramPeer& peer) noexcept;
 /// Gives the window's new key at once. Later requests wait for the bind.
 int post_bind(Qp& qp, const BindRequest& request, std::uint32_t& key) noexcept;
-/// Posts a signalled request that the peer's consumer never sees. It may exceed the depth by one.
+/// Posts a signalled request that the peer's consumer never sees. It may exceed the depth by one. It
+/// may also follow Qp::stop, and then completes as flushed after every request that did not succeed.
 int post_marker(Qp& qp, std::uint64_t id) noexcept;
 int post_receive(Qp& qp, std::uint64_t id, const Segment* segments, std::uint32_t count) noexcept;
 int post_receive(Srq& srq, std::uint64_t id, const Segment* segments, std::uint32_t count) noexcept;

@@ -1,0 +1,19 @@
+add_library(dapl_core OBJECT
+    attributes.cpp boundary.cpp cno.cpp completion.cpp counters.cpp endpoint.cpp endpoint_attributes.cpp
+    endpoint_connection.cpp evd.cpp evd_wait.cpp extension.cpp handle.cpp ia.cpp memory.cpp post.cpp provider.cpp
+    service_point.cpp sleeper.cpp srq.cpp)
+dapl_data_path(dapl_core)
+target_link_libraries(dapl_core PUBLIC dapl_transport dat2)
+target_compile_definitions(dapl_core PRIVATE
+    DAPL_VERSION_MAJOR=${PROJECT_VERSION_MAJOR} DAPL_VERSION_MINOR=${PROJECT_VERSION_MINOR})
+
+# dapl_provider(target SOURCES source...)
+# A provider library: the core, hidden, over the transport that the sources implement.
+function(dapl_provider target)
+    cmake_parse_arguments(PARSE_ARGV 1 arg "" "" SOURCES)
+    add_library(${target} SHARED ${arg_SOURCES} ${arg_UNPARSED_ARGUMENTS})
+    dapl_data_path(${target})
+    target_link_libraries(${target} PRIVATE dapl_core)
+    set_target_properties(${target} PROPERTIES SOVERSION 2)
+    dapl_shared_library(${target} ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/provider.map)
+endfunction()

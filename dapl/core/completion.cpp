@@ -1,0 +1,301 @@
+// From the transport's completions to DAT events: the receiving half of the data path.
+#include "dapl/core/calls.hpp"
+#include "dapl/core/endpoint.hpp"
+#include "dapl/core/srq.hpp"
+
+#include <cstring>
+#include <limits>
+
+namespace dapl::core {
+namespace {
+
+using transport::Completion;
+using transport::Status;
+
+constexpr std::uint32_t special_receive = Completion::has_immediate | Completion::has_invalidated;
+
+DAT_DTO_COMPLETION_STATUS status_of(Status status) {
+    switch (status) {
+    case Status::success:
+        return DAT_DTO_SUCCESS;
+    case Status::flushed:
+        return DAT_DTO_ERR_FLUSHED;
+    case Status::local_length:
+        return DAT_DTO_ERR_LOCAL_LENGTH;
+    case Status::local_qp:
+        return DAT_DTO_ERR_LOCAL_EP;
+    case Status::local_protection:
+    case Status::local_access:
+        return DAT_DTO_ERR_LOCAL_PROTECTION;
+    case Status::bind_failed:
+        return DAT_RMR_OPERATION_FAILED;
+    case Status::bad_response:
+        return DAT_DTO_ERR_BAD_RESPONSE;
+    case Status::remote_access:
+        return DAT_DTO_ERR_REMOTE_ACCESS;
+    case Status::remote_invalid_request:
+    case Status::remote_operation:
+        return DAT_DTO_ERR_REMOTE_RESPONDER;
+    case Status::receiver_not_ready:
+        return DAT_DTO_ERR_RECEIVER_NOT_READY;
+    default:
+        return DAT_DTO_ERR_TRANSPORT;
+    }
+}
+
+DAT_IB_EXT_TYPE extension_type_of(unsigned operation) {
+    switch (operation) {
+    case DAT_IB_DTO_FETCH_ADD:
+        return DAT_IB_FETCH_AND_ADD;
+    case DAT_IB_DTO_CMP_SWAP:
+        return DAT_IB_CMP_AND_SWAP;
+    case DAT_IB_DTO_RDMA_WRITE_IMMED:
+        return DAT_IB_RDMA_WRITE_IMMED;
+    case DAT_IB_DTO_RECV_IMMED:
+        return DAT_IB_RDMA_WRITE_IMMED_DATA;
+    case DAT_IB_DTO_SEND_UD:
+        return DAT_IB_UD_SEND;
+    default:
+        return DAT_IB_UD_RECV;
+    }
+}
+
+/// What a receive turned out to be.
+unsigned receive_operation(const Completion& completion, const WorkQueue& queue) {
+    if (completion.status != Status::success)
+        return DAT_DTO_RECEIVE;
+    if (queue.datagrams)
+        return DAT_IB_DTO_RECV_UD;
+    if ((completion.flags & Completion::has_immediate) != 0)
+        return DAT_IB_DTO_RECV_IMMED;
+    return (completion.flags & Completion::has_invalidated) != 0 ? DAT_DTO_RECEIVE_WITH_INVALIDATE
+                                                                 : DAT_DTO_RECEIVE;
+}
+
+void fill_event(const Completion& completion, const Work& work, WorkQueue& queue, DAT_EVENT& event) {
+    const DAT_DTO_COMPLETION_STATUS status = status_of(completion.status);
+    DAT_CONTEXT cookie;
+    cookie.as_64 = work.cookie;
+    if (work.operation == DAT_DTO_BIND_MW) {
+        event.event_number = DAT_RMR_BIND_COMPLETION_EVENT;
+        event.event_data.rmr_completion_event_data = {work.rmr, cookie, status};
+        return;
+    }
+
+    const bool received = work.operation == DAT_DTO_RECEIVE;
+    const unsigned operation = received ? receive_operation(completion, queue) : work.operation;
+    const std::uint32_t length = status != DAT_DTO_SUCCESS ? 0 : received ? completion.length : work.length;
+    const DAT_RMR_CONTEXT invalidated = operation == DAT_DTO_RECEIVE_WITH_INVALIDATE ? completion.value : 0;
+    if (status == DAT_DTO_SUCCESS)
+        queue.completed[operation].add(length);
+    event.event_number = DAT_DTO_COMPLETION_EVENT;
+    event.event_data.dto_completion_event_data = {
+        queue.ep_handle, cookie, status, length, static_cast<DAT_DTOS>(operation), invalidated};
+    if (operation >= DAT_DTO_EXTENSION_BASE) {
+        DAT_IB_EXTENSION_EVENT_DATA extension{extension_type_of(operation)};
+        // Programs expect the DTO status here too, although the field's type has fewer values.
+        static_assert(sizeof extension.status == sizeof status);
+        std::memcpy(&extension.status, &status, sizeof status);
+        if (operation == DAT_IB_DTO_RECV_IMMED)
+            extension.val.immed.data = ntohl(completion.value);
+        set_extension(event, DAT_IB_DTO_EVENT, extension);
+    }
+}
+
+} // namespace
+
+[[gnu::always_inline]] inline bool Evd::refill() noexcept {
+    if (!cq_)
+        return false;
+    const unsigned count = transport::poll(*cq_, batch_.data(), batch_size);
+    if (count == 0)
+        return false;
+    ++counters[DCNT_EVD_DEQUEUE_POLL_FOUND];
+    next_ = batch_.data();
+    end_ = next_ + count;
+    return true;
+}
+
+/// The common case: a successful, ordinary transfer. It changes nothing if it returns false.
+[[gnu::always_inline]] inline bool Evd::translate_plain(const Completion& completion,
+                                                        DAT_EVENT& event) noexcept {
+    const auto* work = reinterpret_cast<const Work*>(completion.id);
+    if (work == nullptr || (static_cast<std::uint32_t>(completion.status) |
+                            (completion.flags & special_receive) | work->traits) != 0) [[unlikely]]
+        return false;
+    WorkQueue& queue = *work->queue;
+    if (queue.particular) [[unlikely]]
+        return false;
+    std::uint32_t length = work->length;
+    if (work->operation == DAT_DTO_RECEIVE) {
+        length = completion.length;
+        queue.completed[DAT_DTO_RECEIVE].add(length);
+    }
+    event.event_number = DAT_DTO_COMPLETION_EVENT;
+    event.evd_handle = handle_of(this);
+    DAT_DTO_COMPLETION_EVENT_DATA& data = event.event_data.dto_completion_event_data;
+    data.ep_handle = queue.ep_handle;
+    data.user_cookie.as_64 = work->cookie;
+    data.status = DAT_DTO_SUCCESS;
+    data.transfered_length = length;
+    data.operation = static_cast<DAT_DTOS>(work->operation);
+    data.rmr_context = 0;
+    // This also retires the suppressed requests before it.
+    queue.head.store(work->end, std::memory_order_release);
+    return true;
+}
+
+Evd::Outcome Evd::translate(const Completion& completion, QueuedEvent& queued) noexcept {
+    queued.shared_work = nullptr;
+    if (translate_plain(completion, queued.event))
+        return Outcome::notifying;
+    if (completion.id == 0)
+        return Outcome::nothing;
+
+    auto* const posted = reinterpret_cast<Work*>(completion.id);
+    // A copy, since the slot may be posted to again as soon as it is retired.
+    const Work work = *posted;
+    const bool shared = (work.traits & Work::shared) != 0;
+    Endpoint* endpoint = nullptr;
+    if (shared) {
+        queued.shared_work = posted;
+        queued.srq = &header_of(*work.srq);
+        queued.srq_serial = queued.srq->serial;
+        work.srq->note_completion();
+        const auto found = srq_endpoints.find(completion.qp_number);
+        endpoint = found == srq_endpoints.end() ? nullptr : found->second;
+    } else {
+        endpoint = &object_of<Endpoint>(*static_cast<Header*>(work.queue->ep_handle));
+        work.queue->head.store(work.end, std::memory_order_release);
+    }
+    if (endpoint == nullptr) {
+        Srq::release(queued);
+        return Outcome::nothing;
+    }
+
+    WorkQueue& queue = shared ? endpoint->receives : *work.queue;
+    const bool succeeded = completion.status == Status::success;
+    if (!succeeded && completion.status != Status::flushed && !std::exchange(queue.failed, true))
+        endpoint->review_soon();
+    if (shared && succeeded)
+        endpoint->note_shared_receive();
+    if (succeeded && work.operation == DAT_DTO_RECEIVE &&
+        (completion.flags & Completion::has_invalidated) != 0)
+        Rmr::note_invalidated(ia_of(*this), completion.value);
+
+    const bool unwanted = succeeded ? (work.traits & Work::suppressed) != 0 : queue.discarding && !shared;
+    if (unwanted || (work.traits & Work::marker) != 0)
+        return Outcome::nothing;
+    queued.event.evd_handle = handle_of(this);
+    fill_event(completion, work, queue, queued.event);
+    if (role_ == Role::sink) {
+        Srq::release(queued);
+        return Outcome::nothing;
+    }
+    if (queue.early && endpoint->park(queued))
+        return Outcome::nothing;
+    return succeeded && (work.traits & Work::quiet) != 0 ? Outcome::quiet : Outcome::notifying;
+}
+
+/// Says whether the event notifies.
+bool Evd::enqueue(const Completion& completion) noexcept {
+    QueuedEvent* slot = ring_.next_slot();
+    if (slot == nullptr) [[unlikely]] {
+        // Room for every queue is set aside, so only an EVD that is long overfull and cannot grow gets here.
+        QueuedEvent lost;
+        if (translate(completion, lost) != Outcome::nothing)
+            Srq::release(lost);
+        return false;
+    }
+    const Outcome outcome = translate(completion, *slot);
+    if (outcome != Outcome::nothing)
+        ring_.commit();
+    return outcome == Outcome::notifying;
+}
+
+bool Evd::drain(std::uint32_t limit) noexcept {
+    bool notifying = false;
+    // A short batch has emptied the queue, so asking again would only cost time.
+    for (bool maybe_more = true; ring_.size() < limit;) {
+        if (next_ == end_) {
+            if (!maybe_more || !refill())
+                break;
+            maybe_more = end_ - next_ == batch_size;
+        }
+        notifying |= enqueue(*next_++);
+    }
+    return notifying;
+}
+
+void Evd::collect() noexcept {
+    if (drain(length_) && !solicited_only())
+        notify();
+}
+
+void Evd::collect_all() noexcept {
+    if (drain(std::numeric_limits<std::uint32_t>::max()))
+        notify();
+}
+
+void Evd::flush(Work& work) noexcept {
+    if (enqueue({reinterpret_cast<std::uintptr_t>(&work), Status::flushed}))
+        notify();
+}
+
+void Evd::release(const std::vector<QueuedEvent>& parked) noexcept {
+    for (const QueuedEvent& queued : parked)
+        if (QueuedEvent* slot = ring_.next_slot()) {
+            *slot = queued;
+            ring_.commit();
+        }
+    if (!parked.empty())
+        notify();
+}
+
+void Evd::pop(DAT_EVENT& event) noexcept {
+    const QueuedEvent& oldest = ring_.at(0);
+    event = oldest.event;
+    Srq::release(oldest);
+    ring_.pop();
+}
+
+[[gnu::always_inline]] inline DAT_RETURN Evd::report_empty() noexcept {
+    ++counters[DCNT_EVD_DEQUEUE_NOT_FOUND];
+    // Without the error class on a DTO EVD: polling loops written against OFED compare it with ==.
+    return cq_ ? DAT_RETURN{DAT_QUEUE_EMPTY} : error(DAT_QUEUE_EMPTY);
+}
+
+[[gnu::noinline]] DAT_RETURN Evd::dequeue_slowly(DAT_EVENT* event) noexcept {
+    if (event == nullptr)
+        return error(DAT_INVALID_PARAMETER, DAT_INVALID_ARG2);
+    if (waiter_ != nullptr)
+        return error(DAT_INVALID_STATE, DAT_INVALID_STATE_EVD_WAITER);
+    drain(1);
+    if (ring_.size() == 0)
+        return report_empty();
+    pop(*event);
+    ++counters[DCNT_EVD_DEQUEUE_FOUND];
+    return DAT_SUCCESS;
+}
+
+[[gnu::always_inline]] inline DAT_RETURN Evd::dequeue(DAT_EVENT* event) noexcept {
+    if (event == nullptr || waiter_ != nullptr || ring_.size() != 0) [[unlikely]]
+        return dequeue_slowly(event);
+    if (next_ == end_ && !refill())
+        return report_empty();
+    if (!translate_plain(*next_, *event)) [[unlikely]]
+        return dequeue_slowly(event);
+    ++next_;
+    ++counters[DCNT_EVD_DEQUEUE_FOUND];
+    return DAT_SUCCESS;
+}
+
+DAT_RETURN evd_dequeue(DAT_EVD_HANDLE handle, DAT_EVENT* event) {
+    Header& header = *static_cast<Header*>(handle);
+    const std::lock_guard lock(header.lock);
+    if (!holds<Evd>(header)) [[unlikely]]
+        return error(DAT_INVALID_HANDLE, Evd::invalid_handle);
+    return object_of<Evd>(header).dequeue(event);
+}
+
+} // namespace dapl::core

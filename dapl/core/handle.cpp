@@ -1,0 +1,80 @@
+#include "dapl/core/handle.hpp"
+
+#include <array>
+
+namespace dapl::core {
+namespace {
+
+constexpr std::size_t quarantine = 256;
+constexpr std::size_t slots_per_block = 32;
+/// Smaller values are NULL, the registry's IA handles or special EVD values.
+constexpr std::uintptr_t first_pointer = 4096;
+
+} // namespace
+
+Header& Slab::take(std::size_t object_size) {
+    if (free_count_ > quarantine) {
+        --free_count_;
+        return *std::exchange(oldest_free_, oldest_free_->next_free);
+    }
+    const std::size_t slot_size = sizeof(Header) + (object_size + cache_line - 1) / cache_line * cache_line;
+    if (unused_count_ == 0) {
+        unused_ = static_cast<std::byte*>(
+            ::operator new (slot_size* slots_per_block, std::align_val_t{cache_line}));
+        unused_count_ = slots_per_block;
+    }
+    slots_.push_back(new (unused_) Header);
+    unused_ += slot_size;
+    --unused_count_;
+    return *slots_.back();
+}
+
+void Slab::give_back(Header& header) noexcept {
+    header.next_free = nullptr;
+    (free_count_ == 0 ? oldest_free_ : newest_free_->next_free) = &header;
+    newest_free_ = &header;
+    ++free_count_;
+}
+
+Slab& slab_of(DAT_HANDLE_TYPE type) {
+    // Never destroyed: other threads may use handles while the process exits.
+    static auto& slabs = *new std::array<Slab, handle_types>;
+    return slabs[type];
+}
+
+DAT_HANDLE_TYPE type_of(const Header& header) {
+    return static_cast<DAT_HANDLE_TYPE>(header.tag.load(std::memory_order_relaxed) - first_tag);
+}
+
+Header* live_header(DAT_HANDLE handle) {
+    const auto address = reinterpret_cast<std::uintptr_t>(handle);
+    if (address < first_pointer || address % alignof(Header) != 0)
+        return nullptr;
+    auto* header = static_cast<Header*>(handle);
+    const bool live = header->tag.load(std::memory_order_relaxed) - first_tag < handle_types;
+    // What a child inherits is still the parent's: closing it here would cut the parent's connections.
+    return live && header->fork_generation == transport::fork_generation() ? header : nullptr;
+}
+
+void claim(Header& header, const DAT_PROVIDER& provider, Ia* ia) {
+    static std::uint64_t last_serial = 0;
+    const std::lock_guard first(header.lock);
+    const std::lock_guard second(header.receive_lock);
+    // A stale handle may be dispatched at any time, so the word is not rewritten without need.
+    if (header.provider != &provider)
+        header.provider = &provider;
+    header.ia = ia;
+    header.fork_generation = transport::fork_generation();
+    header.context = {};
+    header.serial = ++last_serial;
+}
+
+void set_tag(Header& header, std::uint32_t tag) {
+    const std::lock_guard first(header.lock);
+    const std::lock_guard second(header.receive_lock);
+    header.tag.store(tag, std::memory_order_relaxed);
+    if (tag == 0)
+        header.serial = 0;
+}
+
+} // namespace dapl::core

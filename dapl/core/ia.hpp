@@ -1,0 +1,143 @@
+// The interface adapter: an open device, and the owner of every other object.
+#pragma once
+
+#include "dapl/core/handle.hpp"
+#include "dapl/transport/device.hpp"
+
+#include <array>
+#include <unordered_map>
+
+namespace dapl::core {
+
+class Evd;
+class Lmr;
+class Rmr;
+
+/// One adapter name as the registry knows it. It is never freed, since dead handles still point to its table.
+struct Registration {
+    DAT_PROVIDER table;
+    DAT_PROVIDER_INFO info;
+};
+
+struct NamedAdapter {
+    const Registration& registration;
+    transport::AdapterSpec spec;
+};
+
+/// The adapter that the registry has announced under this name.
+NamedAdapter find_adapter(const char* name);
+
+/// Name and value pairs in the form that queries hand out.
+class NamedAttributes {
+public:
+    NamedAttributes() = default;
+    explicit NamedAttributes(std::vector<transport::Attribute> attributes);
+    NamedAttributes(const NamedAttributes& other) : NamedAttributes(other.attributes_) {}
+    NamedAttributes(NamedAttributes&&) noexcept = default;
+    NamedAttributes& operator=(NamedAttributes&&) noexcept = default;
+
+    [[nodiscard]] const std::vector<transport::Attribute>& list() const { return attributes_; }
+    [[nodiscard]] DAT_COUNT count() const { return static_cast<DAT_COUNT>(views_.size()); }
+    DAT_NAMED_ATTR* data() { return views_.empty() ? nullptr : views_.data(); }
+
+private:
+    std::vector<transport::Attribute> attributes_;
+    std::vector<DAT_NAMED_ATTR> views_;
+};
+
+NamedAttributes provider_attributes(const transport::DeviceInfo& info);
+
+/// Unless a member says otherwise it needs the control mutex.
+class Ia final : transport::DeviceEvents {
+public:
+    static constexpr DAT_HANDLE_TYPE handle_type = DAT_HANDLE_TYPE_IA;
+    static constexpr DAT_RETURN_SUBTYPE invalid_handle = DAT_INVALID_HANDLE_IA;
+
+    explicit Ia(const NamedAdapter& adapter);
+    Ia(const Ia&) = delete;
+    Ia& operator=(const Ia&) = delete;
+    ~Ia();
+
+    /// Opens an adapter without an async EVD.
+    static Ia& open(const char* name);
+
+    [[nodiscard]] const Registration& registration() const { return registration_; }
+    [[nodiscard]] transport::Device& device() const { return *device_; }
+    [[nodiscard]] const transport::DeviceInfo& info() const { return device_->info(); }
+    DAT_IA_ADDRESS_PTR address() { return address_.get(); }
+    NamedAttributes& attributes() { return attributes_; }
+    /// The small integer by which the consumer knows this IA.
+    [[nodiscard]] DAT_IA_HANDLE public_handle() const;
+
+    template <class T, class... Arguments>
+    T& create(Arguments&&... arguments) {
+        T& object =
+            create_in_slot<T>(registration_.table, this, *this, std::forward<Arguments>(arguments)...);
+        ++created_[T::handle_type];
+        return object;
+    }
+
+    template <class T>
+    void destroy(T& object) noexcept {
+        ++destroyed_[T::handle_type];
+        destroy_in_slot(object);
+    }
+
+    /// Visits this IA's objects of one type. The visitor may destroy them.
+    template <class T, class Visitor>
+    void for_each(const Visitor& visit) {
+        const Slab& slab = slab_of(T::handle_type);
+        for (std::size_t i = 0; live(T::handle_type) != 0 && i < slab.size(); ++i)
+            if (Header& header = slab.at(i); holds<T>(header) && header.ia == this)
+                visit(object_of<T>(header));
+    }
+
+    [[nodiscard]] std::uint64_t created(DAT_HANDLE_TYPE type) const { return created_[type]; }
+    [[nodiscard]] std::uint64_t destroyed(DAT_HANDLE_TYPE type) const { return destroyed_[type]; }
+    [[nodiscard]] std::uint64_t live(DAT_HANDLE_TYPE type) const { return created_[type] - destroyed_[type]; }
+    [[nodiscard]] bool has_consumer_objects();
+
+    [[nodiscard]] Evd* async_evd() const { return async_evd_.get(); }
+    void set_async_evd(Evd& evd);
+    /// Queues an async event, if there is an EVD for it. No EVD may be locked.
+    void raise(DAT_EVENT_NUMBER number, DAT_HANDLE subject, int reason) noexcept;
+
+    /// The EVD that swallows the completions of endpoints which have none.
+    Evd& sink();
+
+    /// Calls in progress that have let go of the control mutex. Closing waits for them.
+    int users = 0;
+    std::array<std::uint64_t, DCNT_IA_ALL_COUNTERS> counters{};
+    std::vector<std::uint64_t> counter_bases;
+    std::unordered_map<DAT_LMR_CONTEXT, Lmr*> lmrs_by_key;
+    /// Changed under the control mutex and this IA's lock, so either is enough to read it.
+    std::unordered_map<DAT_RMR_CONTEXT, Rmr*> bound_rmrs;
+
+private:
+    void on_device_fault(const std::string& explanation) override;
+    void on_cq_overrun(transport::Cq& cq) override;
+
+    template <class T>
+    void destroy_all() noexcept;
+
+    const Registration& registration_;
+    std::unique_ptr<transport::Device> device_;
+    transport::Address address_;
+    NamedAttributes attributes_;
+    WeakRef<Evd> async_evd_; ///< It may belong to another IA, and go with that.
+    Evd* sink_ = nullptr;
+    std::array<std::uint64_t, handle_types> created_{};
+    std::array<std::uint64_t, handle_types> destroyed_{};
+};
+
+template <class T>
+Ia& ia_of(const T& object) {
+    return *header_of(object).ia;
+}
+
+template <class T>
+void destroy(T& object) noexcept {
+    ia_of(object).destroy(object);
+}
+
+} // namespace dapl::core

@@ -1,0 +1,363 @@
+#include "dapl/core/memory.hpp"
+
+#include "dapl/core/calls.hpp"
+#include "dapl/core/endpoint.hpp"
+
+#include <cinttypes>
+#include <cstdio>
+#include <cstring>
+#include <fstream>
+
+namespace dapl::core {
+namespace {
+
+namespace access = transport::access;
+
+constexpr unsigned remote_privileges =
+    unsigned{DAT_MEM_PRIV_REMOTE_READ_FLAG} | DAT_MEM_PRIV_REMOTE_WRITE_FLAG | DAT_IB_MEM_PRIV_REMOTE_ATOMIC;
+
+std::uint32_t access_of(unsigned privileges) {
+    return ((privileges & DAT_MEM_PRIV_LOCAL_WRITE_FLAG) != 0 ? access::local_write : 0) |
+           ((privileges & DAT_MEM_PRIV_REMOTE_WRITE_FLAG) != 0 ? access::remote_write : 0) |
+           ((privileges & DAT_MEM_PRIV_REMOTE_READ_FLAG) != 0 ? access::remote_read : 0) |
+           ((privileges & DAT_IB_MEM_PRIV_REMOTE_ATOMIC) != 0 ? access::remote_atomic : 0);
+}
+
+void require_virtual_addressing(DAT_VA_TYPE type, int position) {
+    require(type != DAT_VA_TYPE_ZB, error(DAT_MODEL_NOT_SUPPORTED), "zero-based addressing is not supported");
+    require_argument(type == DAT_VA_TYPE_VA, position, "unknown addressing type");
+}
+
+bool contains(DAT_VADDR start, DAT_VLEN size, DAT_VADDR address, DAT_VLEN length) {
+    return address >= start && length <= size && address - start <= size - length;
+}
+
+/// Whether all of the range is mapped shared.
+bool is_shared_mapping(DAT_VADDR address, DAT_VLEN length) {
+    const DAT_VADDR end = address + length;
+    std::ifstream maps("/proc/self/maps");
+    for (std::string line; address < end && std::getline(maps, line);) {
+        std::uint64_t from = 0;
+        std::uint64_t to = 0;
+        char sharing = 0;
+        if (std::sscanf(line.c_str(), "%" SCNx64 "-%" SCNx64 " %*3c%c", &from, &to, &sharing) == 3 &&
+            from <= address && address < to && sharing == 's')
+            address = to;
+    }
+    return address >= end;
+}
+
+/// Registers with the control mutex released: pinning gigabytes must not hold up connections.
+template <class Register>
+Lmr& register_lmr(Ia& ia, Pz& pz, const DAT_LMR_PARAM& description, bool dmabuf,
+                  const Register& register_region) {
+    require(description.registered_size != 0, error(DAT_LENGTH_ERROR), "the region is empty");
+    require_argument(description.registered_address + description.registered_size >
+                         description.registered_address,
+                     4, "the region wraps around the address space");
+    const Use keep_ia(&ia);
+    const Use keep_pz(&pz);
+    std::unique_ptr<transport::Region> region;
+    {
+        const Unlocked unlocked;
+        region = register_region(*pz.pd, access_of(description.mem_priv));
+    }
+    return ia.create<Lmr>(pz, std::move(region), description, dmabuf);
+}
+
+void report(const Lmr& lmr, DAT_LMR_HANDLE* result, DAT_LMR_CONTEXT* local_key, DAT_RMR_CONTEXT* remote_key) {
+    *result = handle_of(&lmr);
+    store_if_wanted(local_key, lmr.param.lmr_context);
+    store_if_wanted(remote_key, lmr.param.rmr_context);
+}
+
+Lmr* lmr_with_key(Ia& ia, DAT_LMR_CONTEXT key) {
+    const auto found = ia.lmrs_by_key.find(key);
+    return found == ia.lmrs_by_key.end() ? nullptr : found->second;
+}
+
+void create_rmr(DAT_PZ_HANDLE pz_handle, transport::WindowScope scope, DAT_RMR_HANDLE* result) {
+    Pz& pz = resolve<Pz>(pz_handle);
+    output(result, 2);
+    Ia& ia = ia_of(pz);
+    require(scope == transport::WindowScope::pd ? ia.info().pd_windows : ia.info().qp_windows,
+            error(DAT_MODEL_NOT_SUPPORTED), "the device has no memory windows of this scope");
+    *result = handle_of(&ia.create<Rmr>(pz, scope));
+}
+
+} // namespace
+
+Lmr::Lmr(Ia& ia, Pz& zone, std::unique_ptr<transport::Region> registered, const DAT_LMR_PARAM& description,
+         bool dmabuf)
+    : pz(&zone), region(std::move(registered)), param(description), is_dmabuf(dmabuf) {
+    param.pz_handle = handle_of(&zone);
+    param.lmr_context = region->local_key();
+    param.rmr_context = (param.mem_priv & remote_privileges) != 0 ? region->remote_key() : 0;
+    if (param.mem_type == DAT_MEM_TYPE_SHARED_VIRTUAL) {
+        DAT_LMR_COOKIE& id = param.region_desc.for_shared_memory.shared_memory_id;
+        std::memcpy(shared_id.data(), *id, shared_id.size());
+        id = reinterpret_cast<DAT_LMR_COOKIE>(shared_id.data());
+    }
+    ia.lmrs_by_key[param.lmr_context] = this;
+}
+
+Lmr::~Lmr() {
+    ia_of(*this).lmrs_by_key.erase(param.lmr_context);
+}
+
+bool Lmr::covers(DAT_VADDR address, DAT_VLEN length) const {
+    return contains(param.registered_address, param.registered_size, address, length);
+}
+
+Rmr::Rmr(Ia& /*ia*/, Pz& zone, transport::WindowScope scope)
+    : pz_(&zone), scope_(scope), window_(zone.pd->create_window(scope)) {}
+
+void Rmr::note_invalidated(Ia& ia, DAT_RMR_CONTEXT key) noexcept {
+    const std::lock_guard lock(header_of(ia).lock);
+    if (const auto found = ia.bound_rmrs.find(key); found != ia.bound_rmrs.end())
+        found->second->invalidated_ = true;
+}
+
+DAT_LMR_TRIPLET Rmr::local_segment(Ia& ia, const DAT_RMR_TRIPLET& range) {
+    const auto found = ia.bound_rmrs.find(range.rmr_context);
+    require(found != ia.bound_rmrs.end() && !found->second->invalidated_,
+            error(DAT_PRIVILEGES_VIOLATION, DAT_PRIVILEGES_RDMA_READ), "no RMR is bound under this key");
+    const Rmr& rmr = *found->second;
+    require_argument(contains(rmr.range_.virtual_address, rmr.range_.segment_length, range.virtual_address,
+                              range.segment_length),
+                     2, "the range lies outside the RMR");
+    require((rmr.privileges_ & DAT_MEM_PRIV_WRITE_FLAG) != 0,
+            error(DAT_PRIVILEGES_VIOLATION, DAT_PRIVILEGES_WRITE), "the RMR is not writable");
+    return {range.virtual_address, range.segment_length, rmr.lmr_->param.lmr_context};
+}
+
+void Rmr::unbind() noexcept {
+    if (!lmr_)
+        return;
+    Ia& ia = ia_of(*this);
+    const std::lock_guard lock(header_of(ia).lock);
+    ia.bound_rmrs.erase(key_);
+    lmr_ = {};
+    range_ = {};
+    privileges_ = DAT_MEM_PRIV_NONE_FLAG;
+    key_ = 0;
+    invalidated_ = false;
+}
+
+void Rmr::settle() noexcept {
+    if (invalidated_)
+        unbind();
+}
+
+DAT_RMR_CONTEXT Rmr::bind(Endpoint& ep, Lmr* lmr, const DAT_LMR_TRIPLET& range, DAT_MEM_PRIV_FLAGS privileges,
+                          DAT_RMR_COOKIE cookie, DAT_COMPLETION_FLAGS flags) {
+    settle();
+    if (scope_ == transport::WindowScope::qp && lmr_) {
+        const Endpoint* binder = binder_.get();
+        const bool binder_connected = binder != nullptr && binder->connection_number() == binder_connection_;
+        require(!binder_connected || binder == &ep, error(DAT_INVALID_STATE),
+                "the RMR is bound through another endpoint");
+        // Only the queue pair that bound a window can invalidate it, so it is replaced when that is gone.
+        if (!binder_connected) {
+            window_ = pz_->pd->create_window(scope_);
+            unbind();
+        }
+    }
+
+    // The entry is made first, since nothing may fail once the bind has been posted.
+    Ia& ia = ia_of(*this);
+    decltype(ia.bound_rmrs) spare{{0, this}};
+    auto entry = spare.extract(spare.begin());
+    {
+        const std::lock_guard lock(header_of(ia).lock);
+        if (ia.bound_rmrs.size() + 1 >= ia.bound_rmrs.bucket_count())
+            ia.bound_rmrs.reserve(2 * ia.bound_rmrs.size() + 8);
+    }
+
+    const transport::BindRequest request{0,
+                                         0,
+                                         window_.get(),
+                                         lmr != nullptr ? lmr->region.get() : nullptr,
+                                         range.virtual_address,
+                                         range.segment_length,
+                                         access_of(privileges & remote_privileges),
+                                         static_cast<bool>(lmr_)};
+    const std::optional<DAT_RMR_CONTEXT> key = ep.post_bind(request, handle_of(this), cookie, flags);
+    if (!key)
+        return 0;
+    unbind();
+    if (lmr != nullptr) {
+        lmr_ = Use(lmr);
+        range_ = {range.virtual_address, range.segment_length, lmr->param.lmr_context};
+        privileges_ = privileges;
+        key_ = entry.key() = *key;
+        binder_ = WeakRef(ep);
+        binder_connection_ = ep.connection_number();
+        const std::lock_guard lock(header_of(ia).lock);
+        ia.bound_rmrs.insert(std::move(entry));
+    }
+    return key_;
+}
+
+DAT_RMR_PARAM Rmr::describe() {
+    settle();
+    return {ia_of(*this).public_handle(),
+            handle_of(pz_.get()),
+            range_,
+            privileges_,
+            key_,
+            scope_ == transport::WindowScope::pd ? DAT_RMR_SCOPE_PZ : DAT_RMR_SCOPE_EP,
+            DAT_VA_TYPE_VA};
+}
+
+void pz_create(DAT_IA_HANDLE ia_handle, DAT_PZ_HANDLE* result) {
+    Ia& ia = resolve<Ia>(ia_handle);
+    output(result, 2);
+    *result = handle_of(&ia.create<Pz>());
+}
+
+void pz_query(DAT_PZ_HANDLE handle, DAT_PZ_PARAM_MASK mask, DAT_PZ_PARAM* result) {
+    answer_query(mask, result, {ia_of(resolve<Pz>(handle)).public_handle()});
+}
+
+void pz_free(DAT_PZ_HANDLE handle) {
+    Pz& pz = resolve<Pz>(handle);
+    require(pz.users == 0, error(DAT_INVALID_STATE, DAT_INVALID_STATE_PZ_IN_USE),
+            "an endpoint, LMR, RMR or SRQ uses the PZ");
+    destroy(pz);
+}
+
+void lmr_create(DAT_IA_HANDLE ia_handle, DAT_MEM_TYPE type, DAT_REGION_DESCRIPTION description,
+                DAT_VLEN length, DAT_PZ_HANDLE pz, DAT_MEM_PRIV_FLAGS privileges, DAT_VA_TYPE va_type,
+                DAT_LMR_HANDLE* result, DAT_LMR_CONTEXT* local_key, DAT_RMR_CONTEXT* remote_key,
+                DAT_VLEN* registered_size, DAT_VADDR* registered_address) {
+    Ia& ia = resolve<Ia>(ia_handle);
+    Pz& zone = resolve_in<Pz>(ia, pz);
+    require_virtual_addressing(va_type, 7);
+    output(result, 8);
+
+    DAT_LMR_PARAM param{nullptr, type, description, length, nullptr, privileges, va_type};
+    param.registered_address = reinterpret_cast<std::uintptr_t>(description.for_va);
+    if (type == DAT_MEM_TYPE_LMR) {
+        const Lmr& model = resolve_in<Lmr>(ia, description.for_lmr_handle);
+        require(!model.is_dmabuf, error(DAT_MODEL_NOT_SUPPORTED),
+                "a dma-buf is registered again by its descriptor");
+        param.registered_address = model.param.registered_address;
+        param.length = model.param.registered_size;
+    } else {
+        require_argument(type == DAT_MEM_TYPE_VIRTUAL || type == DAT_MEM_TYPE_SHARED_VIRTUAL, 2,
+                         "unknown memory type");
+        require_argument(length == 0 || description.for_va != nullptr, 3, "the region's address is NULL");
+    }
+    if (type == DAT_MEM_TYPE_SHARED_VIRTUAL) {
+        require_argument(description.for_shared_memory.shared_memory_id != nullptr, 3,
+                         "the shared memory has no id");
+        require(is_shared_mapping(param.registered_address, length), error(DAT_INVALID_STATE),
+                "the memory is not mapped shared");
+    }
+    param.registered_size = param.length;
+
+    const Lmr& lmr = register_lmr(ia, zone, param, false, [&param](transport::Pd& pd, std::uint32_t rights) {
+        return pd.register_memory(reinterpret_cast<void*>(param.registered_address), param.registered_size,
+                                  rights);
+    });
+    report(lmr, result, local_key, remote_key);
+    store_if_wanted(registered_size, param.registered_size);
+    store_if_wanted(registered_address, param.registered_address);
+}
+
+void lmr_create_dmabuf(DAT_IA_HANDLE ia_handle, int fd, DAT_UINT64 offset, DAT_VLEN length, DAT_VADDR iova,
+                       DAT_PZ_HANDLE pz, DAT_MEM_PRIV_FLAGS privileges, DAT_LMR_HANDLE* result,
+                       DAT_LMR_CONTEXT* local_key, DAT_RMR_CONTEXT* remote_key) {
+    Ia& ia = resolve<Ia>(ia_handle);
+    Pz& zone = resolve_in<Pz>(ia, pz);
+    require_argument(fd >= 0, 2, "the dma-buf descriptor is negative");
+    output(result, 8);
+    DAT_LMR_PARAM param{nullptr,   DAT_MEM_TYPE_VIRTUAL, {reinterpret_cast<void*>(iova)}, length, nullptr,
+                        privileges};
+    param.registered_size = length;
+    param.registered_address = iova;
+    const Lmr& lmr = register_lmr(ia, zone, param, true, [&](transport::Pd& pd, std::uint32_t rights) {
+        return pd.register_dmabuf(fd, offset, length, iova, rights);
+    });
+    report(lmr, result, local_key, remote_key);
+}
+
+void lmr_query(DAT_LMR_HANDLE handle, DAT_LMR_PARAM_MASK mask, DAT_LMR_PARAM* result) {
+    Lmr& lmr = resolve<Lmr>(handle);
+    lmr.param.ia_handle = ia_of(lmr).public_handle();
+    answer_query(mask, result, lmr.param);
+}
+
+void lmr_sync(DAT_IA_HANDLE ia_handle, const DAT_LMR_TRIPLET* ranges, DAT_VLEN count) {
+    Ia& ia = resolve<Ia>(ia_handle);
+    require_argument(count == 0 || ranges != nullptr, 2, "the list of ranges is NULL");
+    // Memory is coherent with every adapter that we drive, so there is only the list to check.
+    for (const DAT_LMR_TRIPLET& range : std::span(ranges, count)) {
+        const Lmr* lmr = lmr_with_key(ia, range.lmr_context);
+        require_argument(lmr != nullptr && lmr->covers(range.virtual_address, range.segment_length), 2,
+                         "a range lies outside its LMR");
+    }
+}
+
+void lmr_free(DAT_LMR_HANDLE handle) {
+    Lmr& lmr = resolve<Lmr>(handle);
+    Ia& ia = ia_of(lmr);
+    if (lmr.users != 0)
+        ia.for_each<Rmr>([](Rmr& rmr) { rmr.settle(); });
+    require(lmr.users == 0, error(DAT_INVALID_STATE, DAT_INVALID_STATE_LMR_IN_USE),
+            "an RMR is bound to the LMR");
+
+    const Use keep_ia(&ia);
+    const Use keep_pz = std::move(lmr.pz);
+    std::unique_ptr<transport::Region> region = std::move(lmr.region);
+    destroy(lmr);
+    const Unlocked unlocked;
+    region.reset();
+}
+
+void rmr_create(DAT_PZ_HANDLE pz, DAT_RMR_HANDLE* result) {
+    create_rmr(pz, transport::WindowScope::pd, result);
+}
+
+void rmr_create_for_ep(DAT_PZ_HANDLE pz, DAT_RMR_HANDLE* result) {
+    create_rmr(pz, transport::WindowScope::qp, result);
+}
+
+void rmr_query(DAT_RMR_HANDLE handle, DAT_RMR_PARAM_MASK mask, DAT_RMR_PARAM* result) {
+    answer_query(mask, result, resolve<Rmr>(handle).describe());
+}
+
+void rmr_bind(DAT_RMR_HANDLE handle, DAT_LMR_HANDLE lmr_handle, const DAT_LMR_TRIPLET* range,
+              DAT_MEM_PRIV_FLAGS privileges, DAT_VA_TYPE va_type, DAT_EP_HANDLE ep_handle,
+              DAT_RMR_COOKIE cookie, DAT_COMPLETION_FLAGS flags, DAT_RMR_CONTEXT* result) {
+    Rmr& rmr = resolve<Rmr>(handle);
+    Ia& ia = ia_of(rmr);
+    Endpoint& ep = resolve_in<Endpoint>(ia, ep_handle);
+    require_argument(range != nullptr, 3, "the range is NULL");
+    require_virtual_addressing(va_type, 5);
+    const DAT_RETURN wrong_zone = error(DAT_PROTECTION_VIOLATION);
+    require(ep.pz() == &rmr.pz(), wrong_zone, "the endpoint and the RMR are in different PZs");
+
+    Lmr* lmr = nullptr;
+    if (range->segment_length != 0) {
+        // DAT 1.2 names the LMR by the range's key alone.
+        lmr = lmr_handle != DAT_HANDLE_NULL ? &resolve_in<Lmr>(ia, lmr_handle)
+                                            : lmr_with_key(ia, range->lmr_context);
+        require_argument(lmr != nullptr && lmr->covers(range->virtual_address, range->segment_length), 3,
+                         "the range lies outside the LMR");
+        require(lmr->pz.get() == &rmr.pz(), wrong_zone, "the LMR and the RMR are in different PZs");
+        require(!lmr->is_dmabuf, error(DAT_MODEL_NOT_SUPPORTED), "a dma-buf cannot carry an RMR");
+        const bool writes = (access_of(privileges) & (access::remote_write | access::remote_atomic)) != 0;
+        require(!writes || (lmr->param.mem_priv & DAT_MEM_PRIV_LOCAL_WRITE_FLAG) != 0,
+                error(DAT_PRIVILEGES_VIOLATION, DAT_PRIVILEGES_RDMA_WRITE),
+                "the LMR lacks local write access");
+    }
+    store_if_wanted(result, rmr.bind(ep, lmr, *range, privileges, cookie, flags));
+}
+
+void rmr_free(DAT_RMR_HANDLE handle) {
+    destroy(resolve<Rmr>(handle));
+}
+
+} // namespace dapl::core

@@ -1,0 +1,81 @@
+// Protection zones, local memory regions and remote memory regions.
+#pragma once
+
+#include "dapl/core/ia.hpp"
+
+namespace dapl::core {
+
+class Endpoint;
+
+class Pz final {
+public:
+    static constexpr DAT_HANDLE_TYPE handle_type = DAT_HANDLE_TYPE_PZ;
+    static constexpr DAT_RETURN_SUBTYPE invalid_handle = DAT_INVALID_HANDLE_PZ;
+
+    explicit Pz(Ia& ia) : pd(ia.device().create_pd()) {}
+
+    const std::unique_ptr<transport::Pd> pd;
+    int users = 0;
+};
+
+class Lmr final {
+public:
+    static constexpr DAT_HANDLE_TYPE handle_type = DAT_HANDLE_TYPE_LMR;
+    static constexpr DAT_RETURN_SUBTYPE invalid_handle = DAT_INVALID_HANDLE_LMR;
+
+    /// `description` lacks only the handles and keys.
+    Lmr(Ia& ia, Pz& zone, std::unique_ptr<transport::Region> registered, const DAT_LMR_PARAM& description,
+        bool dmabuf);
+    Lmr(const Lmr&) = delete;
+    Lmr& operator=(const Lmr&) = delete;
+    ~Lmr();
+
+    [[nodiscard]] bool covers(DAT_VADDR address, DAT_VLEN length) const;
+
+    Use<Pz> pz;
+    std::unique_ptr<transport::Region> region;
+    DAT_LMR_PARAM param;
+    std::array<char, DAT_LMR_COOKIE_SIZE> shared_id{};
+    bool is_dmabuf;
+    int users = 0; ///< RMRs bound to it.
+};
+
+class Rmr final {
+public:
+    static constexpr DAT_HANDLE_TYPE handle_type = DAT_HANDLE_TYPE_RMR;
+    static constexpr DAT_RETURN_SUBTYPE invalid_handle = DAT_INVALID_HANDLE_RMR;
+
+    Rmr(Ia& ia, Pz& zone, transport::WindowScope scope);
+    Rmr(const Rmr&) = delete;
+    Rmr& operator=(const Rmr&) = delete;
+    ~Rmr() { unbind(); }
+
+    /// Records that a peer has invalidated a key. Called from the data path, without the control mutex.
+    static void note_invalidated(Ia& ia, DAT_RMR_CONTEXT key) noexcept;
+    /// The segment that a range of a bound RMR stands for.
+    static DAT_LMR_TRIPLET local_segment(Ia& ia, const DAT_RMR_TRIPLET& range);
+
+    /// A null `lmr` unbinds.
+    DAT_RMR_CONTEXT bind(Endpoint& ep, Lmr* lmr, const DAT_LMR_TRIPLET& range, DAT_MEM_PRIV_FLAGS privileges,
+                         DAT_RMR_COOKIE cookie, DAT_COMPLETION_FLAGS flags);
+    /// Lets go of the LMR if a peer has invalidated the key.
+    void settle() noexcept;
+    [[nodiscard]] Pz& pz() const { return *pz_; }
+    [[nodiscard]] DAT_RMR_PARAM describe();
+
+private:
+    void unbind() noexcept;
+
+    Use<Pz> pz_;
+    transport::WindowScope scope_;
+    Use<Lmr> lmr_;
+    std::unique_ptr<transport::Window> window_;
+    DAT_LMR_TRIPLET range_{};
+    DAT_MEM_PRIV_FLAGS privileges_ = DAT_MEM_PRIV_NONE_FLAG;
+    DAT_RMR_CONTEXT key_ = 0;
+    std::atomic<bool> invalidated_{false};
+    WeakRef<Endpoint> binder_;
+    std::uint64_t binder_connection_ = 0;
+};
+
+} // namespace dapl::core

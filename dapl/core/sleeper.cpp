@@ -1,0 +1,49 @@
+#include "dapl/core/sleeper.hpp"
+
+#include <array>
+#include <poll.h>
+
+namespace dapl::core {
+namespace {
+
+// An asynchronous cancellation may strike anywhere in here, so it has nothing to clean up, not even for a
+// sanitizer.
+[[gnu::noinline, gnu::no_sanitize("address", "thread")]] bool
+poll_cancellably(pollfd* fds, nfds_t count, const timespec* limit, int cancel_state) {
+    pthread_setcancelstate(cancel_state, nullptr);
+    const bool interrupted = ppoll(fds, count, limit, nullptr) < 0 && errno == EINTR;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, nullptr);
+    return !interrupted;
+}
+
+} // namespace
+
+Clock::time_point deadline_after(Clock::time_point start, DAT_TIMEOUT timeout) {
+    return timeout == DAT_TIMEOUT_INFINITE ? Clock::time_point::max()
+                                           : start + std::chrono::microseconds(timeout);
+}
+
+int thread_wake_fd() noexcept {
+    thread_local UniqueFd fd;
+    thread_local unsigned generation = 0;
+    // A forked child must not share the parent's descriptor, or each could take the other's wake-ups.
+    if (!fd || generation != transport::fork_generation()) {
+        fd = open_event_fd();
+        generation = transport::fork_generation();
+    }
+    return fd.get();
+}
+
+bool sleep_on(int wake_fd, int other_fd, Clock::time_point deadline, int cancel_state) {
+    std::array<pollfd, 2> fds{{{wake_fd, POLLIN, 0}, {other_fd, POLLIN, 0}}};
+    const std::int64_t left =
+        std::max(std::chrono::nanoseconds(deadline - Clock::now()).count(), std::int64_t{0});
+    const timespec limit{left / 1'000'000'000, left % 1'000'000'000};
+    const bool undisturbed = poll_cancellably(
+        fds.data(), fds.size(), deadline == Clock::time_point::max() ? nullptr : &limit, cancel_state);
+    if (fds[0].revents != 0)
+        clear_event_fd(wake_fd);
+    return undisturbed;
+}
+
+} // namespace dapl::core
