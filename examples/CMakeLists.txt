@@ -1,0 +1,2 @@
+add_executable(dapl-demo ping.c)
+target_link_libraries(dapl-demo PRIVATE dat2)
