@@ -1,0 +1,27 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+add_library(dat_conform_protocol STATIC protocol.cpp plans.cpp)
+target_include_directories(dat_conform_protocol PUBLIC ${PROJECT_SOURCE_DIR})
+
+# Everything but the listed checks; the project's reliability tests link other checks to it.
+add_library(dat_conform_runner OBJECT
+    fixture.cpp limits.cpp main.cpp process.cpp report.cpp session.cpp transaction.cpp trial.cpp)
+target_compile_definitions(dat_conform_runner PRIVATE DAT_CONFORM_VERSION="${PROJECT_VERSION}")
+target_link_libraries(dat_conform_runner
+    PUBLIC dat_conform_protocol dapl_tools_common Threads::Threads
+    PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+# Checks run in this order.
+set(checks registry adapter handles events notification endpoints connections service_points messages rdma
+    memory windows shared_receives extensions datagrams processes)
+list(TRANSFORM checks REPLACE ".+" "checks/\\0.cpp")
+add_executable(dat-conform ${checks})
+target_link_libraries(dat-conform PRIVATE dat_conform_runner)
+
+# Only the fixture, which fills and compares buffers, gains from optimisation.
+set_source_files_properties(${checks} main.cpp report.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(fixture.cpp PROPERTIES COMPILE_OPTIONS -O2)
+
+install(TARGETS dat-conform RUNTIME COMPONENT tools)
+install(FILES dat-conform.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1 COMPONENT tools)

@@ -1,0 +1,261 @@
+// RDMA reads and writes, and when their data becomes visible.
+#include "tools/dat-conform/fixture.hpp"
+
+namespace conform {
+namespace {
+
+// A connection with a buffer at each end that the other end may reach.
+struct Link {
+    Link(Side& t, std::size_t size)
+        : ep(t.connected()), own(t.ia().buffer(size)), far(t.exchange(own.remote())) {}
+
+    Endpoint ep;
+    Buffer own;
+    DAT_RMR_TRIPLET far;
+};
+
+constexpr std::size_t sizes[] = {1, 7, 8, 63, 64, 65, 1000, 4096, 4097, 70'001, MiB + 3};
+
+// The passive end makes no call while it watches one of a message's last bytes, then clears the message.
+void watch_tails(Side& t, bool by_send) {
+    const Link link(t, 300 * KiB);
+    int round = 0;
+    for (const std::size_t size : {8U, 64U, 200U, 4096U, 16'384U, 65'544U, 300U * 1024}) {
+        for (const std::size_t from_end : {1, 4, 8}) {
+            const Buffer message = link.own.part(0, size);
+            ++round;
+            if (t.active)
+                message.fill(round);
+            else if (by_send)
+                link.ep.recv(message);
+            t.sync();
+            if (t.active) {
+                by_send ? link.ep.send(message) : link.ep.write(message, part(link.far, 0, size));
+                link.ep.requests.completion();
+                t.sync();
+                continue;
+            }
+            await("the message's tail", [&] { return message.part(size - from_end, 1).arrived(); });
+            message.part(size - 8, 8).expect(round, size - 8);
+            message.expect(round);
+            message.clear();
+            t.sync();
+            if (by_send)
+                link.ep.receives.completion();
+            message.expect_untouched();
+        }
+    }
+}
+
+PAIRED_CHECK("rdma.write",
+             "A write of any size and alignment lands exactly at its target, with no event there") {
+    const Link link(t, MiB + KiB);
+    for (const std::size_t size : sizes) {
+        const std::size_t offset = 1 + size % 13;
+        if (t.active) {
+            link.own.part(0, size).fill(size);
+            link.ep.write(link.own.part(0, size), part(link.far, offset, size), size);
+            link.ep.requests.completion(size);
+        }
+        t.sync();
+        if (t.passive) {
+            link.own.part(0, offset).expect_untouched();
+            link.own.part(offset, size).expect(size);
+            link.own.part(offset + size, 64).expect_untouched();
+            link.own.part(offset, size).clear();
+        }
+        t.sync();
+    }
+    link.ep.receives.expect_nothing(0);
+}
+
+PAIRED_CHECK("rdma.read",
+             "A read of any size and alignment fetches exactly its source, while the peer makes no call") {
+    const Link link(t, MiB + KiB);
+    if (t.passive)
+        link.own.fill(1);
+    t.sync();
+    if (t.passive)
+        return;
+    for (const std::size_t size : sizes) {
+        const std::size_t offset = size % 13;
+        link.ep.read(link.own.part(3, size), part(link.far, offset, size), size);
+        EQUAL(link.ep.requests.completion(size).transfered_length, size);
+        link.own.part(0, 3).expect_untouched();
+        link.own.part(3, size).expect(1, offset);
+        link.own.part(3 + size, 64).expect_untouched();
+    }
+}
+
+PAIRED_CHECK("rdma.segments", "A write gathers and a read scatters, in list order") {
+    require(t.ia().attributes.max_iov_segments_per_rdma_read >= 2, "two segments in an RDMA read");
+    const Link link(t, 64 * KiB);
+    if (t.passive)
+        return;
+    const Buffer back = t.ia().buffer(64 * KiB);
+    DAT_LMR_TRIPLET from[] = {link.own.part(40'000, 100), link.own.part(0, 30'000)};
+    DAT_LMR_TRIPLET into[] = {back.part(30'000, 20'100), back.part(0, 10'000)};
+    link.own.part(40'000, 100).fill(1);
+    link.own.part(0, 30'000).fill(1, 100);
+    const DAT_RMR_TRIPLET remote = part(link.far, 0, 30'100);
+    OK(dat_ep_post_rdma_write(link.ep, 2, from, cookie(1), &remote, plain));
+    OK(dat_ep_post_rdma_read(link.ep, 2, into, cookie(2), &remote, plain));
+    link.ep.requests.completion(1);
+    link.ep.requests.completion(2);
+    back.part(30'000, 20'100).expect(1);
+    back.part(0, 10'000).expect(1, 20'100);
+}
+
+PAIRED_CHECK("rdma.empty", "A read or write may have no segments and a NULL list") {
+    const Link link(t, KiB);
+    const DAT_RMR_TRIPLET nothing = part(link.far, 0, 0);
+    OK(dat_ep_post_rdma_write(link.ep, 0, nullptr, cookie(1), &nothing, plain));
+    OK(dat_ep_post_rdma_read(link.ep, 0, nullptr, cookie(2), &nothing, plain));
+    link.ep.requests.completion(1);
+    link.ep.requests.completion(2);
+}
+
+PAIRED_CHECK("rdma.many-reads",
+             "Reads beyond the limits of either endpoint queue up, and requests complete in order") {
+    constexpr int count = 48;
+    DAT_EP_ATTR attributes = t.ia().endpoint_attributes();
+    attributes.max_rdma_read_in = attributes.max_rdma_read_out = 1;
+    const Endpoint ep = t.connected({.attributes = &attributes});
+    const Buffer source = t.ia().buffer(count * 2 * KiB), copy = t.ia().buffer(count * 2 * KiB);
+    source.fill(1);
+    const DAT_RMR_TRIPLET far = t.exchange(source.remote()), scratch = t.exchange(t.ia().buffer().remote());
+    for (int i = 0; i < count; ++i) {
+        ep.read(copy.slot(i, 2 * KiB), part(far, i * 2 * KiB, 2 * KiB), i);
+        if (i % 4 == 0)
+            ep.write(source.part(0, 8), scratch, 100 + i);
+    }
+    for (int i = 0; i < count; ++i) {
+        ep.requests.completion(i);
+        if (i % 4 == 0)
+            ep.requests.completion(100 + i);
+    }
+    copy.expect(1);
+}
+
+PAIRED_CHECK("rdma.write-then-send", "A send posted after a write arrives after the write has landed") {
+    const Link link(t, 256 * KiB);
+    for (int round = 0; round < 5; ++round) {
+        if (t.active) {
+            link.own.fill(round);
+            link.ep.write(link.own, link.far, 0, suppressed);
+            OK(dat_ep_post_send(link.ep, 0, nullptr, cookie(1), plain));
+            link.ep.requests.completion(1);
+        } else {
+            OK(dat_ep_post_recv(link.ep, 0, nullptr, cookie(0), plain));
+            link.ep.receives.completion();
+            link.own.expect(round);
+        }
+        t.sync();
+    }
+}
+
+PAIRED_CHECK("rdma.write-placed",
+             "A write completes only once it is placed, so another endpoint may announce it") {
+    const Link link(t, 256 * KiB);
+    const Endpoint herald = t.connected();
+    for (const std::size_t size : {8U, 2048U, 256U * 1024, 64U, 30'000U}) {
+        const Buffer message = link.own.part(0, size);
+        if (t.active) {
+            message.fill(size);
+            link.ep.write(message, link.far);
+            link.ep.requests.completion();
+            OK(dat_ep_post_send(herald, 0, nullptr, cookie(0), plain));
+        } else {
+            OK(dat_ep_post_recv(herald, 0, nullptr, cookie(0), plain));
+            herald.receives.completion();
+            message.expect(size);
+        }
+        t.sync();
+    }
+}
+
+PAIRED_CHECK("rdma.writes-in-order", "A small write does not overtake a large one to the same place") {
+    const Link link(t, 512 * KiB);
+    const Buffer patch = t.ia().buffer(16);
+    if (t.active) {
+        link.own.fill(1);
+        patch.fill(2);
+        link.ep.write(link.own, link.far, 1);
+        link.ep.write(patch, part(link.far, link.own.size - 16, 16), 2);
+        link.ep.write(patch, link.far, 3);
+        link.ep.write(link.own.part(0, 256 * KiB), link.far, 4);
+        for (int i = 1; i <= 4; ++i)
+            link.ep.requests.completion(i);
+    }
+    t.sync();
+    if (t.passive) {
+        link.own.part(0, link.own.size - 16).expect(1);
+        link.own.part(link.own.size - 16, 16).expect(2);
+    }
+}
+
+PAIRED_CHECK("rdma.tail-last",
+             "A write lands while its target makes no call, its last 8 bytes last, each byte once") {
+    watch_tails(t, false);
+}
+
+PAIRED_CHECK("send.tail-last",
+             "A message lands while its receiver makes no call, its last 8 bytes last, each byte once") {
+    watch_tails(t, true);
+}
+
+PAIRED_CHECK("rdma.poll-then-spin",
+             "Writes land at a target that has just stopped dequeuing to spin on memory") {
+    const Link link(t, 4 * KiB);
+    const Buffer out = t.ia().buffer(8);
+    out.fill(1);
+    for (std::size_t i = 0; i < 100; ++i) {
+        const auto await_peer = [&] {
+            await("the peer's write", [&] { return link.own.slot(i, 8).arrived(); });
+        };
+        if (t.passive)
+            await_peer();
+        link.ep.write(out, part(link.far, 8 * i, 8));
+        DAT_EVENT event;
+        await("the completion", [&] { return dat_evd_dequeue(link.ep.requests, &event) == DAT_SUCCESS; });
+        if (t.active)
+            await_peer();
+    }
+}
+
+PAIRED_CHECK("rdma.read-past-stalled-send",
+             "A send that waits for a receive does not hold up the peer's reads") {
+    const Link link(t, 64 * KiB);
+    const Buffer other = t.ia().buffer(64 * KiB);
+    if (t.passive) {
+        link.own.fill(1);
+        link.ep.send(other);
+    }
+    t.sync();
+    if (t.active) {
+        link.ep.read(link.own, link.far);
+        link.ep.requests.completion();
+        link.own.expect(1);
+        link.ep.recv(other);
+    }
+    (t.active ? link.ep.receives : link.ep.requests).completion();
+}
+
+PAIRED_CHECK("flags.fence", "A request with BARRIER_FENCE waits for the reads before it") {
+    const Link link(t, 512 * KiB);
+    const Buffer first = link.own.slot(0, 256 * KiB), second = link.own.slot(1, 256 * KiB);
+    if (t.passive)
+        first.fill(1);
+    t.sync();
+    if (t.active) {
+        link.ep.read(first, part(link.far, 0, first.size), 1);
+        link.ep.write(first, part(link.far, first.size, first.size), 2, DAT_COMPLETION_BARRIER_FENCE_FLAG);
+        link.ep.requests.completion(1);
+        link.ep.requests.completion(2);
+    }
+    t.sync();
+    (t.active ? first : second).expect(1);
+}
+
+} // namespace
+} // namespace conform
