@@ -1,0 +1,20 @@
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(VERBS REQUIRED IMPORTED_TARGET GLOBAL libibverbs>=1.12 librdmacm>=1.3)
+
+dapl_provider(daplopenib
+    adapter_name.cpp async_events.cpp cm_channel.cpp congestion.cpp cq.cpp device.cpp pd.cpp port.cpp qp.cpp
+    rdma_connector.cpp sender.cpp settings.cpp socket_connector.cpp srq.cpp vendor_hns.cpp verbs.cpp wire.cpp)
+target_link_libraries(daplopenib PRIVATE PkgConfig::VERBS ${CMAKE_DL_LIBS})
+
+# The names of OFED's providers, so that existing dat.conf files work unchanged.
+function(dapl_front target front)
+    add_library(${target} SHARED front.c)
+    set_target_properties(${target} PROPERTIES SOVERSION 2)
+    target_compile_definitions(${target} PRIVATE DAPL_FRONT="${front}")
+    target_link_libraries(${target} PRIVATE dat_headers daplopenib ${CMAKE_DL_LIBS})
+    target_link_options(${target} PRIVATE LINKER:--no-as-needed)
+    dapl_shared_library(${target} front.map)
+endfunction()
+dapl_front(daplofa cma)
+dapl_front(daploscm scm)
+dapl_front(daploucm ucm)

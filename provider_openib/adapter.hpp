@@ -1,0 +1,32 @@
+// What all objects of one open adapter share. It is guarded by the control mutex.
+#pragma once
+
+#include "provider_openib/async_events.hpp"
+#include "provider_openib/congestion.hpp"
+#include "provider_openib/port.hpp"
+
+#include <unordered_set>
+
+namespace dapl::openib {
+
+class VerbsCq;
+
+struct Adapter {
+    Adapter(Port opened, AsyncTarget& device, transport::DeviceEvents& receiver)
+        : port(std::move(opened)), async(port.context(), port.name().number, device), congestion(port),
+          events(receiver), max_inline(port.settings().max_inline) {}
+
+    const Port port;
+    AsyncEvents async;
+    const Congestion congestion;
+    transport::DeviceEvents& events;
+    transport::DeviceInfo info; ///< Constant once the adapter is open.
+
+    /// Lowered when the device turns out to take less.
+    std::uint32_t max_inline;
+    std::unordered_set<VerbsCq*> cqs;
+    /// Whether completions must be searched for Soft-RoCE's misplaced invalidation flag.
+    bool repairs_invalidations = false;
+};
+
+} // namespace dapl::openib

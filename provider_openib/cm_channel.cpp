@@ -1,0 +1,83 @@
+#include "provider_openib/cm_channel.hpp"
+
+#include <cstring>
+
+namespace dapl::openib {
+
+CmChannel::CmChannel(Adapter& adapter, AsyncTarget& device)
+    : adapter_(adapter), device_(device), channel_(rdma_create_event_channel()) {
+    if (!traced("rdma_create_event_channel", channel_.get())) {
+        const int error = errno;
+        if (error == ENOMEM || error == EMFILE || error == ENFILE)
+            transport::throw_errno(error, "open RDMA CM");
+        throw transport::Error(transport::Fault::no_device,
+                               concat("cannot open RDMA CM: ", errno_text(error),
+                                      " (load the module rdma_ucm, or use openib-", port().name().device, '-',
+                                      +port().name().number, "s)"));
+    }
+    make_non_blocking(channel_->fd);
+    watch_ = transport::Watch(channel_->fd, transport::Watch::For::reading, [this] { dispatch(); });
+}
+
+Owned<rdma_cm_id> CmChannel::create_id(rdma_port_space space, CmTarget& target) {
+    rdma_cm_id* created = nullptr;
+    check(DAPL_VERB(rdma_create_id, channel_.get(), &created, &target, space),
+          "create an RDMA CM identifier");
+    Owned<rdma_cm_id> id(created);
+    if (auto service = port().settings().type_of_service)
+        check(DAPL_VERB(rdma_set_option, created, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &*service,
+                        sizeof *service),
+              "set the type of service (DAPL_CM_TOS)");
+    return id;
+}
+
+void CmChannel::linger(Owned<rdma_cm_id> id) noexcept {
+    constexpr std::chrono::seconds limit{20};
+    try {
+        std::list<Lingering> one(1);
+        Lingering& entry = one.front();
+        entry.deadline = transport::Timer(limit, [&entry] { entry.leave(); });
+        entry.list = &lingering_;
+        entry.place = one.begin();
+        id->context = static_cast<CmTarget*>(&entry);
+        entry.id = std::move(id);
+        lingering_.splice(lingering_.end(), one);
+    } catch (const std::exception&) {
+        // Out of memory: the disconnect has been sent once, and the identifier goes now.
+    }
+}
+
+// One event for each turn of the loop, since its receiver may destroy this object.
+void CmChannel::dispatch() {
+    rdma_cm_event* raw = nullptr;
+    if (rdma_get_cm_event(channel_.get(), &raw) != 0)
+        return;
+    // The private data lies alike in both kinds of parameters.
+    const rdma_conn_param& parameters = raw->param.conn;
+    CmEvent event{.type = raw->event,
+                  .status = raw->status,
+                  .responder_resources = parameters.responder_resources,
+                  .initiator_depth = parameters.initiator_depth};
+    if (parameters.private_data != nullptr) {
+        event.size = parameters.private_data_len;
+        std::memcpy(event.bytes.data(), parameters.private_data, event.size);
+    }
+    rdma_cm_id* id = raw->id;
+    const bool is_request = event.type == RDMA_CM_EVENT_CONNECT_REQUEST;
+    auto* target = static_cast<CmTarget*>((is_request ? raw->listen_id : id)->context);
+    rdma_ack_cm_event(raw);
+    if (is_request) {
+        id->context = nullptr;
+        event.request.reset(id);
+    }
+
+    if (provider_log().enabled(Topic::cm))
+        provider_log()(Topic::cm, rdma_event_str(event.type), " with status ", event.status, " on ", hex(id));
+    if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL)
+        device_.on_async_event(IBV_EVENT_DEVICE_FATAL);
+    else if (target != nullptr && event.type != RDMA_CM_EVENT_ADDR_CHANGE &&
+             event.type != RDMA_CM_EVENT_TIMEWAIT_EXIT)
+        target->on_cm_event(event);
+}
+
+} // namespace dapl::openib

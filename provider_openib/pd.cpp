@@ -1,0 +1,143 @@
+#include "provider_openib/pd.hpp"
+
+#include "provider_openib/qp.hpp"
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+namespace dapl::openib {
+
+namespace rights = transport::access;
+using transport::Error;
+using transport::Fault;
+
+static_assert(rights::local_write == IBV_ACCESS_LOCAL_WRITE &&
+              rights::remote_write == IBV_ACCESS_REMOTE_WRITE &&
+              rights::remote_read == IBV_ACCESS_REMOTE_READ &&
+              rights::remote_atomic == IBV_ACCESS_REMOTE_ATOMIC);
+
+namespace {
+
+/// A GPU's memory lies at addresses where the CPU has no access. Asking the kernel to requeue no waiters if
+/// a word has some value makes it read that word, and has no other effect.
+bool cpu_can_read(const void* address) {
+    const auto word = reinterpret_cast<std::uintptr_t>(address) & ~std::uintptr_t{3};
+    std::uint32_t other = 0;
+    return syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, &other, 0) == 0 || errno != EFAULT;
+}
+
+} // namespace
+
+void InlinePolicy::lower_to(std::uint32_t most) {
+    const std::lock_guard lock(mutex_);
+    most_ = std::min(most, most_.value_or(most));
+    publish();
+}
+
+void InlinePolicy::count_device_regions(int change) {
+    const std::lock_guard lock(mutex_);
+    device_regions_ += change;
+    publish();
+}
+
+void InlinePolicy::publish() {
+    bound_ = device_regions_ == 0 && most_.value_or(0) != 0 ? *most_ + 1 : 0;
+}
+
+VerbsRegion::VerbsRegion(Owned<ibv_mr> mr, InlinePolicy* policy) : mr_(std::move(mr)), policy_(policy) {
+    if (policy_ != nullptr)
+        policy_->count_device_regions(1);
+}
+
+VerbsRegion::~VerbsRegion() {
+    if (policy_ != nullptr)
+        policy_->count_device_regions(-1);
+}
+
+VerbsPd::VerbsPd(Adapter& adapter)
+    : adapter_(adapter),
+      pd_(own(DAPL_VERB(ibv_alloc_pd, adapter.port.context()), "create a protection domain")) {}
+
+unsigned VerbsPd::verbs_access(std::uint32_t access) const {
+    unsigned flags = access & (rights::local_write | rights::remote_write | rights::remote_read |
+                               (adapter_.info.atomics ? rights::remote_atomic : 0));
+    if ((flags & (rights::remote_write | rights::remote_atomic)) != 0)
+        flags |= IBV_ACCESS_LOCAL_WRITE;
+    return flags;
+}
+
+std::unique_ptr<transport::Region> VerbsPd::register_memory(void* address, std::uint64_t length,
+                                                            std::uint32_t access) {
+    const unsigned plain = verbs_access(access);
+    const bool windows = adapter_.info.pd_windows || adapter_.info.qp_windows;
+    const unsigned bindable = plain | (windows ? unsigned{IBV_ACCESS_MW_BIND} : 0);
+    Owned<ibv_mr> mr(DAPL_VERB(ibv_reg_mr, get(), address, length, bindable));
+    // The kernel pins pages for writing if windows may be bound to them, which read-only memory refuses.
+    if (!mr && errno == EFAULT && windows && (plain & IBV_ACCESS_LOCAL_WRITE) == 0)
+        mr.reset(DAPL_VERB(ibv_reg_mr, get(), address, length, plain));
+    if (!mr) {
+        const int error = error_of(-1);
+        const std::string action = concat("register ", length, " bytes at ", hex(address));
+        if (error == EFAULT)
+            throw Error(Fault::bad_argument, concat("cannot ", action,
+                                                    ": the memory is not mapped with the rights asked for "
+                                                    "(GPU memory needs a dma-buf, or a peer-memory module)"));
+        throw_verb_error(error, action);
+    }
+    return std::make_unique<VerbsRegion>(std::move(mr), cpu_can_read(address) ? nullptr : &inlining);
+}
+
+std::unique_ptr<transport::Region> VerbsPd::register_dmabuf(int fd, std::uint64_t offset,
+                                                            std::uint64_t length, std::uint64_t iova,
+                                                            std::uint32_t access) {
+    if (!adapter_.info.dmabuf)
+        throw Error(Fault::unsupported,
+                    concat("the driver of ", adapter_.port.name().device, " cannot register dma-buf memory"));
+    const auto page = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
+    if (offset % page != iova % page)
+        throw Error(Fault::bad_argument,
+                    "a dma-buf region's offset and address must lie alike within a page");
+    const int flags = static_cast<int>(verbs_access(access));
+    Owned<ibv_mr> mr(DAPL_VERB(ibv_reg_dmabuf_mr, get(), offset, length, iova, fd, flags));
+    if (!mr) {
+        const int error = error_of(-1);
+        if (error == EBADF)
+            throw Error(Fault::bad_argument, concat("descriptor ", fd, " is not a dma-buf"));
+        throw_verb_error(error, concat("register ", length, " bytes of the dma-buf with descriptor ", fd));
+    }
+    return std::make_unique<VerbsRegion>(std::move(mr), &inlining);
+}
+
+std::unique_ptr<transport::Window> VerbsPd::create_window(transport::WindowScope scope) {
+    const ibv_mw_type type = scope == transport::WindowScope::pd ? IBV_MW_TYPE_1 : IBV_MW_TYPE_2;
+    auto window =
+        std::make_unique<VerbsWindow>(own(DAPL_VERB(ibv_alloc_mw, get(), type), "create a memory window"));
+    if (type == IBV_MW_TYPE_2 && adapter_.port.is_soft_roce() &&
+        !std::exchange(adapter_.repairs_invalidations, true))
+        for (VerbsCq* cq : adapter_.cqs)
+            cq->repair_invalidations();
+    return window;
+}
+
+std::unique_ptr<transport::Srq> VerbsPd::create_srq(int depth, int segments, transport::SrqEvents& events) {
+    return std::make_unique<VerbsSrq>(adapter_, get(), depth, segments, events);
+}
+
+std::unique_ptr<transport::Qp> VerbsPd::create_qp(const transport::QpConfig& config,
+                                                  transport::QpEvents& events) {
+    return std::make_unique<VerbsQp>(adapter_, *this, config, events);
+}
+
+transport::DatagramPeer VerbsPd::datagram_peer(const GidEntry& from, const QpAddress& peer) {
+    const std::tuple key(from.index, peer.gid, peer.lid);
+    auto known = routes_.find(key);
+    if (known == routes_.end()) {
+        ibv_ah_attr route = adapter_.port.route(from, peer);
+        known = routes_.emplace(key, own(DAPL_VERB(ibv_create_ah, get(), &route), "create an address handle"))
+                    .first;
+    }
+    return {known->second.get(), peer.number};
+}
+
+} // namespace dapl::openib

@@ -1,0 +1,85 @@
+// One active port of an open device: its GIDs, its IP addresses and the routes that leave it.
+#pragma once
+
+#include "dapl/transport/address.hpp"
+#include "provider_openib/gid.hpp"
+#include "provider_openib/settings.hpp"
+#include "provider_openib/verbs.hpp"
+
+#include <vector>
+
+namespace dapl::openib {
+
+struct PortName {
+    std::string device;
+    std::uint8_t number = 1;
+    bool operator==(const PortName&) const = default;
+};
+
+struct GidEntry {
+    Gid gid{};
+    std::uint32_t index = 0;
+    std::uint32_t type = IBV_GID_TYPE_IB;
+    std::uint32_t interface = 0; ///< Its network interface's index, or zero.
+};
+
+std::vector<std::string> device_names();
+/// Throws Fault::no_device.
+Owned<ibv_context> open_context(const std::string& device);
+/// The port that RDMA CM has bound an identifier to, if any.
+std::optional<PortName> port_of(const rdma_cm_id& id);
+/// The port through which RDMA CM serves one of this host's addresses, if any.
+std::optional<PortName> port_of(const transport::Address& address);
+
+class Port {
+public:
+    /// Uses the GID that the settings name, else that of `address`, else the best one. Throws
+    /// Fault::no_device unless the port is active.
+    Port(PortName name, Settings settings, const std::optional<transport::Address>& address);
+
+    [[nodiscard]] const PortName& name() const { return name_; }
+    [[nodiscard]] const Settings& settings() const { return settings_; }
+    [[nodiscard]] ibv_context* context() const { return context_.get(); }
+    [[nodiscard]] const ibv_device_attr& limits() const { return limits_; }
+    [[nodiscard]] const ibv_port_attr& attributes() const { return attributes_; }
+    [[nodiscard]] std::uint16_t partition_index() const { return partition_index_; }
+    [[nodiscard]] ibv_mtu mtu() const;
+    [[nodiscard]] bool is_iwarp() const { return context_->device->transport_type == IBV_TRANSPORT_IWARP; }
+    [[nodiscard]] bool is_roce() const;
+    [[nodiscard]] bool is_soft_roce() const;
+    /// "port 1 of mlx5_0".
+    [[nodiscard]] std::string text() const;
+
+    /// The port's own IP address, if it has one: on RoCE that of its GID, else that of its IPoIB or iWARP
+    /// interface.
+    [[nodiscard]] std::optional<transport::Address> find_address() const;
+
+    [[nodiscard]] const GidEntry& gid() const { return gid_; }
+    /// The GID for a peer that offers only its first one, as OFED does.
+    [[nodiscard]] const GidEntry& first_gid() const { return settings_.gid_index ? gid_ : gids_.front(); }
+    /// The GID from which `peer` can be reached: on RoCE the two must be of the same kind of IP address.
+    [[nodiscard]] std::optional<GidEntry> gid_towards(const Gid& peer) const;
+    /// "index=gid type;...".
+    [[nodiscard]] std::string gid_table() const;
+
+    [[nodiscard]] ibv_ah_attr route(const GidEntry& from, const QpAddress& peer) const;
+
+private:
+    void read_gids();
+    void choose_gid(const std::optional<transport::Address>& address);
+    void choose_partition();
+
+    PortName name_;
+    Settings settings_;
+    Owned<ibv_context> context_;
+    ibv_device_attr limits_{};
+    ibv_port_attr attributes_{};
+    std::vector<GidEntry> gids_; ///< By index, and never empty.
+    GidEntry gid_;
+    std::uint16_t partition_index_ = 0;
+};
+
+/// Groups of four hex digits, with colons.
+std::string colon_hex(const void* bytes, std::size_t size);
+
+} // namespace dapl::openib

@@ -1,0 +1,61 @@
+// A queue pair, and its way through the states of verbs.
+#pragma once
+
+#include "dapl/support/spin_lock.hpp"
+#include "provider_openib/sender.hpp"
+#include "provider_openib/srq.hpp"
+
+namespace dapl::openib {
+
+/// How many RDMA reads and atomics may be under way in each direction.
+struct ReadDepths {
+    std::uint8_t in = 0;
+    std::uint8_t out = 0;
+};
+
+class VerbsQp final : public transport::Qp, private AsyncTarget {
+public:
+    /// Slots beyond the consumer's depth, for markers and for the invalidations that precede rebinds.
+    static constexpr int spare_requests = 16;
+
+    /// A datagram queue pair is ready at once; a connected one takes receives.
+    VerbsQp(Adapter& adapter, VerbsPd& pd, const transport::QpConfig& config, transport::QpEvents& events);
+    ~VerbsQp() override;
+
+    [[nodiscard]] std::uint32_t number() const override { return qp_->qp_num; }
+    void stop() noexcept override;
+
+    [[nodiscard]] bool is_datagram() const { return qp_->qp_type == IBV_QPT_UD; }
+    [[nodiscard]] bool has_srq() const { return srq_ != nullptr; }
+    [[nodiscard]] ReadDepths reads() const { return reads_; }
+    [[nodiscard]] VerbsPd& pd() const { return pd_; }
+    [[nodiscard]] QpAddress address(const Gid& gid) const;
+
+    /// Moves to the state in `attributes`, with our own rights, timers and retry counts.
+    void advance(ibv_qp_attr attributes, int mask);
+    /// Connects along a route of our own making.
+    void connect(const GidEntry& from, const QpAddress& peer, ibv_mtu mtu, std::uint8_t reads_out);
+
+    alignas(cache_line) Sender sender;
+    alignas(cache_line) Receiver<ibv_qp> receiver;
+    /// Called when data arrives before the handshake's last message.
+    transport::Callback on_early_data;
+
+private:
+    void on_async_event(ibv_event_type type) override;
+    void create(const transport::QpConfig& config, const std::string& algorithm);
+    void initialise();
+
+    Adapter& adapter_;
+    VerbsPd& pd_;
+    transport::QpEvents& events_;
+    VerbsSrq* srq_;
+    ReadDepths reads_;
+    bool receiving_ = false;
+    bool stopped_ = false;
+    std::optional<VerbsCq::Seat> receive_seat_;
+    std::optional<VerbsCq::Seat> send_seat_; ///< Empty if requests complete with the receives.
+    Owned<ibv_qp> qp_;
+};
+
+} // namespace dapl::openib

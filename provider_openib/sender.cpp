@@ -1,0 +1,157 @@
+// The request side of the data path. Link-time optimisation inlines it into the core's calls, where the
+// opcode is a constant and the tests on it fold away.
+#include "provider_openib/sender.hpp"
+
+#include "provider_openib/qp.hpp"
+
+#include <arpa/inet.h>
+
+namespace dapl::openib {
+
+using transport::BindRequest;
+using transport::Opcode;
+using transport::SendRequest;
+
+namespace {
+
+constexpr ibv_wr_opcode as_verb(Opcode opcode) {
+    return static_cast<ibv_wr_opcode>(opcode);
+}
+
+static_assert(as_verb(Opcode::write) == IBV_WR_RDMA_WRITE &&
+              as_verb(Opcode::write_immediate) == IBV_WR_RDMA_WRITE_WITH_IMM &&
+              as_verb(Opcode::send) == IBV_WR_SEND && as_verb(Opcode::read) == IBV_WR_RDMA_READ &&
+              as_verb(Opcode::compare_swap) == IBV_WR_ATOMIC_CMP_AND_SWP &&
+              as_verb(Opcode::fetch_add) == IBV_WR_ATOMIC_FETCH_AND_ADD &&
+              as_verb(Opcode::send_invalidate) == IBV_WR_SEND_WITH_INV);
+static_assert(transport::send_flag::fence == IBV_SEND_FENCE &&
+              transport::send_flag::signalled == IBV_SEND_SIGNALED &&
+              transport::send_flag::solicited == IBV_SEND_SOLICITED);
+
+int post_traced(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** refused) {
+    return traced("ibv_post_send", ibv_post_send(qp, request, refused), qp, request->wr_id, request->opcode,
+                  request->send_flags, request->num_sge);
+}
+
+} // namespace
+
+void Sender::attach(ibv_qp* qp) {
+    qp_ = qp;
+    post_ = tracing() ? post_traced : qp->context->ops.post_send;
+}
+
+inline int Sender::post(ibv_send_wr& request) noexcept {
+    const int result = post_(qp_, &request, &refused_);
+    return result == 0 ? 0 : error_of(result);
+}
+
+inline void Sender::prepare(const SendRequest& request, bool may_inline) noexcept {
+    request_.wr_id = request.id;
+    request_.sg_list = as_sges(request.segments);
+    request_.num_sge = static_cast<int>(request.segment_count);
+    request_.opcode = as_verb(request.opcode);
+    request_.send_flags = request.flags;
+    if (may_inline && inlining_.allows(request.length))
+        request_.send_flags |= IBV_SEND_INLINE;
+}
+
+inline int Sender::send(const SendRequest& request) noexcept {
+    const Opcode opcode = request.opcode;
+    const bool atomic = opcode == Opcode::compare_swap || opcode == Opcode::fetch_add;
+    prepare(request, !atomic && opcode != Opcode::read);
+    if (atomic)
+        request_.wr.atomic = {request.remote_address, request.compare_or_add, request.swap,
+                              request.remote_key};
+    else if (opcode == Opcode::send_invalidate)
+        request_.invalidate_rkey = request.remote_key;
+    else if (opcode != Opcode::send)
+        request_.wr.rdma = {request.remote_address, request.remote_key};
+    if (opcode == Opcode::write_immediate)
+        request_.imm_data = htonl(request.immediate);
+    return post(request_);
+}
+
+inline int Sender::send_datagram(const SendRequest& request, const transport::DatagramPeer& peer) noexcept {
+    prepare(request, true);
+    request_.wr.ud = {static_cast<ibv_ah*>(peer.route), peer.qp_number, datagram_key};
+    return post(request_);
+}
+
+int Sender::send_nothing(std::uint64_t id, std::uint32_t flags) noexcept {
+    // The target of an empty write is not checked.
+    ibv_send_wr nothing{.wr_id = id, .opcode = IBV_WR_RDMA_WRITE, .send_flags = flags};
+    return post(nothing);
+}
+
+int Sender::bind(const BindRequest& request, std::uint32_t& key) noexcept {
+    auto& window = static_cast<VerbsWindow&>(*request.window);
+    if (!request.was_bound)
+        window.region = nullptr;
+    ibv_mw_bind_info to{};
+    if (request.region != nullptr)
+        to = {static_cast<VerbsRegion*>(request.region)->get(), request.address, request.length,
+              request.access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)};
+
+    int error = 0;
+    if (to.mr == nullptr && window.region == nullptr)
+        error = send_nothing(request.id, request.flags);
+    else if (window.mw->type == IBV_MW_TYPE_1)
+        error = bind_in_domain(request, window, to);
+    else
+        error = bind_to_queue_pair(request, window, to);
+    if (error == 0)
+        window.region = to.mr;
+    key = window.mw->rkey;
+    return error;
+}
+
+int Sender::bind_in_domain(const BindRequest& request, VerbsWindow& window, ibv_mw_bind_info to) noexcept {
+    // Some drivers read the region even to unbind.
+    if (to.mr == nullptr)
+        to = {window.region, reinterpret_cast<std::uintptr_t>(window.region->addr)};
+    ibv_mw_bind bind{request.id, request.flags, to};
+    return error_of(DAPL_VERB(ibv_bind_mw, qp_, window.mw.get(), &bind));
+}
+
+int Sender::bind_to_queue_pair(const BindRequest& request, VerbsWindow& window,
+                               const ibv_mw_bind_info& to) noexcept {
+    if (window.region != nullptr) {
+        // Such a window must be invalidated before it is bound again.
+        const bool unbinds = to.mr == nullptr;
+        ibv_send_wr invalidate{.wr_id = unbinds ? request.id : 0,
+                               .opcode = IBV_WR_LOCAL_INV,
+                               .send_flags = unbinds ? request.flags : request.flags & IBV_SEND_FENCE};
+        invalidate.invalidate_rkey = window.mw->rkey;
+        if (const int error = post(invalidate); error != 0 || unbinds)
+            return error;
+        window.region = nullptr;
+    }
+    ibv_send_wr bind{.wr_id = request.id, .opcode = IBV_WR_BIND_MW, .send_flags = request.flags};
+    bind.bind_mw = {window.mw.get(), ibv_inc_rkey(window.mw->rkey), to};
+    const int error = post(bind);
+    if (error == 0)
+        window.mw->rkey = bind.bind_mw.rkey;
+    return error;
+}
+
+} // namespace dapl::openib
+
+namespace dapl::transport {
+
+int post_send(Qp& qp, const SendRequest& request) noexcept {
+    return static_cast<openib::VerbsQp&>(qp).sender.send(request);
+}
+
+int post_datagram(Qp& qp, const SendRequest& request, const DatagramPeer& peer) noexcept {
+    return static_cast<openib::VerbsQp&>(qp).sender.send_datagram(request, peer);
+}
+
+int post_bind(Qp& qp, const BindRequest& request, std::uint32_t& key) noexcept {
+    return static_cast<openib::VerbsQp&>(qp).sender.bind(request, key);
+}
+
+int post_marker(Qp& qp, std::uint64_t id) noexcept {
+    return static_cast<openib::VerbsQp&>(qp).sender.send_nothing(id, send_flag::signalled);
+}
+
+} // namespace dapl::transport

@@ -1,0 +1,37 @@
+// Posts requests to a queue pair, from a work request that is built once.
+#pragma once
+
+#include "provider_openib/pd.hpp"
+
+namespace dapl::openib {
+
+/// The key of all datagram queue pairs, which is also OFED's.
+constexpr std::uint32_t datagram_key = 0x78654321;
+
+class Sender {
+public:
+    explicit Sender(const InlinePolicy& inlining) : inlining_(inlining) {}
+    void attach(ibv_qp* qp);
+
+    int send(const transport::SendRequest& request) noexcept;
+    int send_datagram(const transport::SendRequest& request, const transport::DatagramPeer& peer) noexcept;
+    int bind(const transport::BindRequest& request, std::uint32_t& key) noexcept;
+    /// Posts a request without any effect, on a connected queue pair.
+    int send_nothing(std::uint64_t id, std::uint32_t flags) noexcept;
+
+private:
+    int post(ibv_send_wr& request) noexcept;
+    void prepare(const transport::SendRequest& request, bool may_inline) noexcept;
+    int bind_in_domain(const transport::BindRequest& request, VerbsWindow& window,
+                       ibv_mw_bind_info to) noexcept;
+    int bind_to_queue_pair(const transport::BindRequest& request, VerbsWindow& window,
+                           const ibv_mw_bind_info& to) noexcept;
+
+    int (*post_)(ibv_qp*, ibv_send_wr*, ibv_send_wr**) = nullptr;
+    ibv_qp* qp_ = nullptr;
+    const InlinePolicy& inlining_;
+    ibv_send_wr* refused_ = nullptr;
+    ibv_send_wr request_{};
+};
+
+} // namespace dapl::openib

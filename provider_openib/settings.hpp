@@ -1,0 +1,40 @@
+// What the environment asks of an adapter. It is read at each open.
+#pragma once
+
+#include <cstdint>
+#include <infiniband/verbs.h>
+#include <optional>
+#include <string>
+
+namespace dapl::openib {
+
+struct Settings {
+    static Settings from_environment();
+
+    std::uint8_t ack_timer = 20; ///< 4.096 us times 2 to this power.
+    std::uint8_t ack_retries = 7;
+    std::uint8_t rnr_timer = 12;  ///< The InfiniBand code for 0.64 ms.
+    std::uint8_t rnr_retries = 7; ///< Seven means for ever.
+    std::uint32_t max_inline = 64;
+    std::optional<std::uint32_t> gid_index;
+    std::optional<std::string> congestion;
+
+    // For routes that we make ourselves: the socket handshake and datagrams.
+    std::optional<ibv_mtu> mtu;
+    std::optional<std::uint16_t> partition_key;
+    std::uint8_t service_level = 0;
+    std::uint8_t hop_limit = 255;
+    std::uint8_t traffic_class = 0;
+    std::optional<std::string> socket_interface;
+
+    // For RDMA CM.
+    std::optional<std::uint8_t> type_of_service;
+    int address_timeout_ms = 4000;
+    int route_timeout_ms = 4000;
+};
+
+constexpr std::uint32_t mtu_bytes(ibv_mtu mtu) {
+    return 128U << mtu;
+}
+
+} // namespace dapl::openib

@@ -1,0 +1,52 @@
+// Feeds the parsers of the openib provider's set-up messages what a peer might send.
+#include "provider_openib/wire.hpp"
+
+#include <cstdlib>
+
+namespace wire = dapl::openib::wire;
+
+namespace {
+
+void require(bool holds) {
+    if (!holds)
+        std::abort();
+}
+
+bool same(const dapl::openib::QpAddress& a, const dapl::openib::QpAddress& b) {
+    return a.gid == b.gid && a.lid == b.lid && a.number == b.number && a.datagram == b.datagram;
+}
+
+/// Reads as the listener does: as much as is known to belong to the message, until that is all.
+void read_socket_message(wire::View stream) {
+    std::size_t have = 0;
+    for (std::size_t wanted = 0; (wanted = wire::socket_message_size(stream.first(have))) > have;
+         have = wanted) {
+        require(wanted <= wire::socket_message_size({}) + wire::most_socket_data);
+        if (wanted > stream.size())
+            return;
+    }
+    const auto message = wire::parse_socket_message(stream.first(have));
+    if (!message)
+        return;
+    require(message->data.size() <= wire::most_socket_data);
+    const auto again = wire::parse_socket_message(wire::encode(*message, {}));
+    require(again && again->operation == message->operation && same(again->qp, message->qp) &&
+            again->mtu == message->mtu && again->reads_in == message->reads_in &&
+            again->data == message->data && again->extension.has_value() == message->extension.has_value());
+}
+
+} // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+    const wire::View bytes = std::as_bytes(std::span(data, size));
+    read_socket_message(bytes);
+    wire::parse_socket_message(bytes);
+    wire::is_ready_signal(bytes);
+    if (const auto reject = wire::parse_reject(bytes))
+        require(reject->size() < size);
+    if (const auto message = wire::parse_datagram_message(bytes)) {
+        const auto again = wire::parse_datagram_message(wire::encode(*message));
+        require(again && same(again->qp, message->qp) && again->data == message->data);
+    }
+    return 0;
+}
