@@ -1,0 +1,116 @@
+#include "tools/dat-info/report.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+
+namespace dapl::info {
+namespace {
+
+std::string place(const std::string& file, unsigned line) {
+    return line == 0 ? file : file + ':' + std::to_string(line);
+}
+
+std::string source(const Adapter& adapter) {
+    return adapter.file.empty() ? "built in" : place(adapter.file, adapter.line);
+}
+
+std::string or_dash(const std::string& text) {
+    return text.empty() ? "-" : text;
+}
+
+std::string counted(std::size_t count, const char* noun) {
+    return std::to_string(count) + ' ' + noun + (count == 1 ? "" : "s");
+}
+
+void print_problems(const std::vector<Problem>& problems) {
+    for (const Problem& problem : problems)
+        std::printf("%s: %s: %s\n", place(problem.file, problem.line).c_str(),
+                    problem.is_error ? "error" : "warning", problem.text.c_str());
+}
+
+void print_list(const Survey& survey) {
+    using Row = std::array<std::string, 5>;
+    std::vector<Row> rows{{"ADAPTER", "OPENS", "PROVIDER", "ADDRESS", "SOURCE"}};
+    for (const Adapter& adapter : survey.adapters)
+        rows.push_back({adapter.name, adapter.opens ? "yes" : "no",
+                        adapter.library.substr(adapter.library.rfind('/') + 1), or_dash(adapter.address),
+                        source(adapter)});
+    std::array<std::size_t, 4> widths{};
+    for (const Row& row : rows)
+        for (std::size_t column = 0; column < widths.size(); ++column)
+            widths[column] = std::max(widths[column], row[column].size());
+
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+        for (std::size_t column = 0; column < widths.size(); ++column)
+            std::printf("%-*s  ", static_cast<int>(widths[column]), rows[i][column].c_str());
+        std::printf("%s\n", rows[i].back().c_str());
+        if (i > 0 && !survey.adapters[i - 1].opens)
+            std::printf("    %s\n", survey.adapters[i - 1].cause.c_str());
+    }
+    if (survey.adapters.empty())
+        std::printf("None is listed. Built-in adapters are not listed while DAT_OVERRIDE is set.\n");
+    if (!survey.problems.empty())
+        std::printf("\n");
+    print_problems(survey.problems);
+}
+
+void print_field(const std::string& name, const std::string& value) {
+    std::printf("  %-32s %s\n", name.c_str(), value.c_str());
+}
+
+void print_adapter(const Adapter& adapter) {
+    std::printf("%s\n", adapter.name.c_str());
+    if (adapter.listed) {
+        print_field("source", source(adapter));
+        print_field("library", adapter.library);
+        print_field("instance_data", or_dash(adapter.instance_data));
+    }
+    print_field("opens", adapter.opens ? "yes" : "no");
+    if (!adapter.opens) {
+        print_field("error", adapter.error);
+        print_field("cause", adapter.cause);
+        return;
+    }
+    print_field("provider", or_dash(adapter.provider));
+    print_field("address", or_dash(adapter.address));
+
+    std::printf("\nCapabilities\n");
+    for (const auto& [name, present] : adapter.capabilities)
+        print_field(name, present ? "yes" : "no");
+    std::string algorithms;
+    for (const std::string& algorithm : adapter.congestion_algorithms)
+        algorithms += (algorithms.empty() ? "" : ", ") + algorithm;
+    print_field("congestion_algorithms", algorithms.empty() ? "none" : algorithms);
+
+    std::printf("\nLimits\n");
+    for (const auto& [name, value] : adapter.limits)
+        print_field(name, std::to_string(value));
+
+    if (!adapter.gids.empty())
+        std::printf("\nGIDs\n");
+    for (const Gid& gid : adapter.gids)
+        std::printf("  %3s  %s%s%s%s\n", gid.index ? std::to_string(*gid.index).c_str() : "-",
+                    gid.gid.c_str(), gid.type.empty() ? "" : "  ", gid.type.c_str(),
+                    gid.in_use ? "  (in use)" : "");
+
+    std::printf("\nProvider-specific attributes\n");
+    for (const auto& [name, value] : adapter.attributes)
+        if (name != "DAT_IB_GID_TABLE")
+            print_field(name, value);
+}
+
+void print_check(const std::string& file, const Survey& survey, std::size_t errors) {
+    print_problems(survey.problems);
+    const auto opening = std::count_if(survey.adapters.begin(), survey.adapters.end(),
+                                       [](const Adapter& adapter) { return adapter.opens; });
+    std::printf("%s: %s (%td open here), %s, %s\n", file.c_str(),
+                counted(survey.adapters.size(), "adapter").c_str(), opening, counted(errors, "error").c_str(),
+                counted(survey.problems.size() - errors, "warning").c_str());
+}
+
+} // namespace
+
+const Report text_report{print_list, print_adapter, print_check};
+
+} // namespace dapl::info
