@@ -13,8 +13,11 @@ void copy(To& to, const From& from) {
     if constexpr (std::is_integral_v<To>) {
         static_assert(sizeof(To) >= sizeof(From));
         to = from;
+    } else if constexpr (std::is_pointer_v<To>) {
+        static_assert(std::is_pointer_v<From>);
+        to = reinterpret_cast<To>(from);
     } else {
-        static_assert(std::is_trivially_copyable_v<To> && sizeof(decltype(to)) == sizeof(decltype(from)));
+        static_assert(std::is_trivially_copyable_v<To> && sizeof(To) == sizeof(From));
         std::memcpy(&to, &from, sizeof(To));
     }
 }

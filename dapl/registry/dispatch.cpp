@@ -97,7 +97,7 @@ DAT_RETURN dat_evd_wait(DAT_EVD_HANDLE evd, DAT_TIMEOUT timeout, DAT_COUNT thres
 }
 
 DAT_RETURN dat_evd_post_se(DAT_EVD_HANDLE evd, const DAT_EVENT* event) {
-    return call<&DAT_PROVIDER::evd_post_se_func, bad_evd>(evd, event);
+    return jump<&DAT_PROVIDER::evd_post_se_func, bad_evd>(evd, event);
 }
 
 DAT_RETURN dat_evd_set_unwaitable(DAT_EVD_HANDLE evd) {

@@ -1,9 +1,8 @@
 add_executable(dat1-exchange-1.2 exchange.c)
 target_link_libraries(dat1-exchange-1.2 PRIVATE dat)
-target_compile_definitions(dat1-exchange-1.2 PRIVATE UDAT_H=<dat/udat.h>)
+target_compile_definitions(dat1-exchange-1.2 PRIVATE USE_DAT_1_2)
 add_executable(dat1-exchange-2.0 exchange.c)
 target_link_libraries(dat1-exchange-2.0 PRIVATE dat2)
-target_compile_definitions(dat1-exchange-2.0 PRIVATE UDAT_H=<dat2/udat.h>)
 
 set(exchange ${CMAKE_CURRENT_SOURCE_DIR}/test-exchange $<TARGET_FILE:dat1-exchange-1.2> $<TARGET_FILE:dat1-exchange-2.0>)
 dapl_host_test(dat1-exchange COMMAND ${exchange} soft)

@@ -1,7 +1,11 @@
 /* One end of an exchange of sends, RDMA writes and RDMA reads, built once for each version of DAT.
  *
  *   exchange listen ADAPTER | exchange connect ADAPTER      the pipe carries the qualifier */
-#include UDAT_H
+#ifdef USE_DAT_1_2
+#include <dat/udat.h>
+#else
+#include <dat2/udat.h>
+#endif
 
 #include "check.h"
 
