@@ -36,7 +36,7 @@ char card_key[] = "btl.dapl.card";
 [[noreturn]] void end_job(const char* reason) {
     opal_output(0, "btl dapl: rank %u on %s: %s", OPAL_PROC_MY_NAME.vpid, opal_process_info.nodename, reason);
     if (report_error)
-        report_error(&module, MCA_BTL_ERROR_FLAGS_FATAL, nullptr, const_cast<char*>(reason));
+        report_error(&module, MCA_BTL_ERROR_FLAGS_FATAL, nullptr, nullptr);
     _exit(1);
 }
 
@@ -180,15 +180,16 @@ int transfer(Module*, Peer* peer, void* local_address, std::uint64_t remote_addr
                  {{}, 0, 0, local_keys, callback, context, data});
 }
 
-// DAT's atomics work on aligned 64-bit integers. Open MPI does the rest under a lock.
-bool is_native_atomic(std::uint64_t remote_address, int flags) {
-    return flags == 0 && remote_address % sizeof(std::uint64_t) == 0;
+// DAT's atomics work on aligned 64-bit integers. Open MPI does the rest under a lock, as it does for a window
+// that it has mapped into this process, which it offers here without keys.
+bool is_native_atomic(std::uint64_t remote_address, const Keys* remote_keys, int flags) {
+    return remote_keys && flags == 0 && remote_address % sizeof(std::uint64_t) == 0;
 }
 
 int fetch_and_operate(Module*, Peer* peer, void* result, std::uint64_t remote_address, Keys* local_keys,
                       Keys* remote_keys, mca_btl_base_atomic_op_t operation, std::uint64_t operand, int flags,
                       int, Callback callback, void* context, void* data) {
-    if (operation != MCA_BTL_ATOMIC_ADD || !is_native_atomic(remote_address, flags))
+    if (operation != MCA_BTL_ATOMIC_ADD || !is_native_atomic(remote_address, remote_keys, flags))
         return OPAL_ERR_NOT_SUPPORTED;
     return start(Kind::fetch_and_add, peer, result, remote_address, remote_keys, sizeof operand,
                  {{}, operand, 0, local_keys, callback, context, data});
@@ -197,7 +198,7 @@ int fetch_and_operate(Module*, Peer* peer, void* result, std::uint64_t remote_ad
 int compare_and_swap(Module*, Peer* peer, void* result, std::uint64_t remote_address, Keys* local_keys,
                      Keys* remote_keys, std::uint64_t expected, std::uint64_t value, int flags, int,
                      Callback callback, void* context, void* data) {
-    if (!is_native_atomic(remote_address, flags))
+    if (!is_native_atomic(remote_address, remote_keys, flags))
         return OPAL_ERR_NOT_SUPPORTED;
     return start(Kind::compare_and_swap, peer, result, remote_address, remote_keys, sizeof value,
                  {{}, value, expected, local_keys, callback, context, data});

@@ -1,0 +1,21 @@
+# Debian's MPI programs cannot load a sanitized component.
+if(NOT TARGET mca_btl_dapl OR DAPL_SANITIZE)
+    return()
+endif()
+
+add_executable(mpi_self_check self_check.c)
+target_include_directories(mpi_self_check SYSTEM PRIVATE ${OMPI_INCLUDE_DIRS})
+target_link_libraries(mpi_self_check PRIVATE ${OMPI_LDFLAGS} Threads::Threads)
+# It fills and checks hundreds of megabytes.
+target_compile_options(mpi_self_check PRIVATE -O3)
+
+set(run ${CMAKE_CURRENT_SOURCE_DIR}/cases ${DAPL_BIN_DIR}/dapl-mpirun $<TARGET_FILE:mpi_self_check>)
+foreach(link shm tcp)
+    foreach(case self-check oversubscribed starved hpcc netpipe)
+        dapl_host_test(mpi.${case}.${link} LABELS mpi ENV DAPL_SOFT_LINK=${link} COMMAND ${run} ${case})
+    endforeach()
+endforeach()
+foreach(case two-hosts connections errors)
+    dapl_host_test(mpi.${case} LABELS mpi COMMAND ${run} ${case})
+endforeach()
+dapl_verbs_test(mpi.openib TIMEOUT 600 LABELS mpi COMMAND ${run} openib)

@@ -1,0 +1,34 @@
+/* Preloaded into dat-perf, it spoils one byte of every transfer. */
+#define _GNU_SOURCE
+#include <dat2/udat.h>
+
+#include <dlfcn.h>
+#include <stdint.h>
+
+#define REAL(function) ((__typeof__(&(function)))dlsym(RTLD_NEXT, #function))
+
+static void flip_a_byte(DAT_COUNT count, const DAT_LMR_TRIPLET* segments) {
+    if (count > 0)
+        ((unsigned char*)(uintptr_t)segments->virtual_address)[segments->segment_length / 2] ^= 1;
+}
+
+DAT_RETURN dat_ep_post_send(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET* segments,
+                            DAT_DTO_COOKIE cookie, DAT_COMPLETION_FLAGS flags) {
+    flip_a_byte(count, segments);
+    return REAL(dat_ep_post_send)(ep, count, segments, cookie, flags);
+}
+
+DAT_RETURN dat_ep_post_rdma_write(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET* segments,
+                                  DAT_DTO_COOKIE cookie, const DAT_RMR_TRIPLET* remote,
+                                  DAT_COMPLETION_FLAGS flags) {
+    flip_a_byte(count, segments);
+    return REAL(dat_ep_post_rdma_write)(ep, count, segments, cookie, remote, flags);
+}
+
+DAT_RETURN dat_ep_post_rdma_read(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET* segments,
+                                 DAT_DTO_COOKIE cookie, const DAT_RMR_TRIPLET* remote,
+                                 DAT_COMPLETION_FLAGS flags) {
+    DAT_RMR_TRIPLET shifted = *remote;
+    shifted.virtual_address += 8;
+    return REAL(dat_ep_post_rdma_read)(ep, count, segments, cookie, &shifted, flags);
+}
