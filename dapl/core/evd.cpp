@@ -52,7 +52,7 @@ Evd::Feed::Feed(Evd* evd, std::uint32_t depth, bool solicited)
     ++evd->feeds_;
     evd->solicited_feeds_ += solicited ? 1 : 0;
     // A sleeper or the CNO's watch may have armed the queue too narrowly, or before it had work to wait for.
-    if (was_solicited_only && (evd->cno_ || evd->waiter_ != nullptr))
+    if ((was_solicited_only || evd->feeds_ == 1) && (evd->cno_ || evd->waiter_ != nullptr))
         evd->arm();
 }
 
@@ -192,7 +192,10 @@ void Evd::resize(DAT_COUNT length) {
 }
 
 void Evd::arm() noexcept {
-    cq_->arm(solicited_only());
+    // A request for any completion cannot be narrowed later, so it waits for the first feed to say which
+    // count.
+    if (feeds_ != 0)
+        cq_->arm(solicited_only());
 }
 
 void Evd::answer_notification() noexcept {
