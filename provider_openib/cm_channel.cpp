@@ -16,6 +16,10 @@ CmChannel::CmChannel(Adapter& adapter, AsyncTarget& device)
                                       +port().name().number, "s)"));
     }
     make_non_blocking(channel_->fd);
+    watch();
+}
+
+void CmChannel::watch() {
     watch_ = transport::Watch(channel_->fd, transport::Watch::For::reading, [this] { dispatch(); });
 }
 
@@ -50,8 +54,17 @@ void CmChannel::linger(Owned<rdma_cm_id> id) noexcept {
 // One event for each turn of the loop, since its receiver may destroy this object.
 void CmChannel::dispatch() {
     rdma_cm_event* raw = nullptr;
-    if (rdma_get_cm_event(channel_.get(), &raw) != 0)
+    if (rdma_get_cm_event(channel_.get(), &raw) != 0) {
+        if (const int error = errno; error != EAGAIN) {
+            // The channel stays readable, so trying again at once would spin.
+            pause_ = transport::Timer(std::chrono::milliseconds(100), [this] { watch(); });
+            watch_.cancel();
+            provider_log()(Topic::error, "cannot read RDMA CM's events: ", errno_text(error),
+                           error == EACCES ? " (has the process changed its user since it opened an adapter?)"
+                                           : "");
+        }
         return;
+    }
     // The private data lies alike in both kinds of parameters.
     const rdma_conn_param& parameters = raw->param.conn;
     CmEvent event{.type = raw->event,

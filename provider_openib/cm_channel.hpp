@@ -55,6 +55,7 @@ private:
         transport::Timer deadline;
     };
 
+    void watch();
     void dispatch();
 
     Adapter& adapter_;
@@ -62,6 +63,7 @@ private:
     Owned<rdma_event_channel> channel_;
     std::list<Lingering> lingering_;
     transport::Watch watch_;
+    transport::Timer pause_;
 };
 
 } // namespace dapl::openib

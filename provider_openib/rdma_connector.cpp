@@ -36,6 +36,13 @@ std::string describe(const CmEvent& event) {
                   event.status < 0 ? errno_text(-event.status) : concat("status ", event.status), ')');
 }
 
+/// Connecting a UDP socket looks up the route, and sends nothing.
+bool has_route(const Address& local, const Address& remote) {
+    const UniqueFd probe(socket(remote.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    return !probe || bind(probe.get(), local.get(), local.size()) != 0 ||
+           connect(probe.get(), remote.get(), remote.size()) == 0;
+}
+
 /// Private data arrives padded to the size of its message.
 PrivateData trimmed(PrivateData data, const CmChannel& channel) {
     return data.first(std::min(data.size(), static_cast<std::size_t>(channel.info().max_private_data)));
@@ -53,7 +60,6 @@ public:
             channel_.linger(std::move(id_));
     }
 
-    [[nodiscard]] bool host_answered() const override { return answered_; }
     [[nodiscard]] std::uint16_t local_port() const override {
         return id_ ? ntohs(rdma_get_src_port(id_.get())) : 0;
     }
@@ -113,7 +119,7 @@ protected:
     VerbsQp& qp_;
     ConnectionEvents& events_;
     Owned<rdma_cm_id> id_;
-    bool answered_ = false;
+
     bool established_ = false;
     bool ended_ = false;
 };
@@ -130,6 +136,10 @@ public:
         }
         resolve(ports_.ours);
     }
+
+    /// RDMA CM does not tell of the peer's "wait", so a resolved route is all that can be known. It also
+    /// resolves any address on an interface without ARP, whether or not the host has a route to it.
+    [[nodiscard]] bool host_answered() const override { return resolved_ && has_route(local_, remote_); }
 
 private:
     /// The adapter's address, or for a peer of another kind one of that kind on the same interface.
@@ -208,7 +218,7 @@ private:
             check(DAPL_VERB(rdma_resolve_route, id_.get(), channel_.port().settings().route_timeout_ms),
                   "resolve the route");
         } else if (event.type == RDMA_CM_EVENT_ROUTE_RESOLVED) {
-            answered_ = true;
+            resolved_ = true;
             if (!qp_.is_datagram())
                 join_partition();
             rdma_conn_param request = parameters(data_, qp_.reads());
@@ -253,6 +263,7 @@ private:
     Address remote_;
     QualifierPorts ports_;
     wire::Bytes data_;
+    bool resolved_ = false;
     transport::Timer soon_;
 };
 
@@ -270,7 +281,6 @@ public:
         : RdmaConnection(channel, qp, events) {
         if (wish.datagram_qp.has_value() != qp.is_datagram())
             throw Error(Fault::bad_argument, "the request is for another service type");
-        answered_ = true;
         if (wish.datagram_qp)
             answer_datagram(id, *wish.datagram_qp, data);
         else
@@ -278,6 +288,8 @@ public:
     }
 
     ~PassiveConnection() override { qp_.on_early_data = nullptr; }
+
+    [[nodiscard]] bool host_answered() const override { return true; }
 
 private:
     void answer_datagram(Owned<rdma_cm_id>& id, const QpAddress& client, PrivateData data) {

@@ -42,7 +42,18 @@ void Sender::attach(ibv_qp* qp) {
 
 inline int Sender::post(ibv_send_wr& request) noexcept {
     const int result = post_(qp_, &request, &refused_);
-    return result == 0 ? 0 : error_of(result);
+    return result == 0 ? 0 : on_failure(result);
+}
+
+int Sender::on_failure(int result) noexcept {
+    const int error = error_of(result);
+    if (std::exchange(refused_, nullptr) != nullptr)
+        return error;
+    // The driver has queued the request and failed to ring its doorbell. The request will complete, so it
+    // counts as posted; failing the queue pair makes that happen.
+    ibv_qp_attr failed{.qp_state = IBV_QPS_ERR};
+    DAPL_VERB(ibv_modify_qp, qp_, &failed, IBV_QP_STATE);
+    return 0;
 }
 
 inline void Sender::prepare(const SendRequest& request, bool may_inline) noexcept {

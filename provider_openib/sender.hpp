@@ -21,6 +21,7 @@ public:
 
 private:
     int post(ibv_send_wr& request) noexcept;
+    [[gnu::cold, gnu::noinline]] int on_failure(int result) noexcept;
     void prepare(const transport::SendRequest& request, bool may_inline) noexcept;
     int bind_in_domain(const transport::BindRequest& request, VerbsWindow& window,
                        ibv_mw_bind_info to) noexcept;
