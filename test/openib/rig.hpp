@@ -1,0 +1,105 @@
+// An open adapter with what a test needs to move messages. It uses only calls that every libdat2 has.
+#pragma once
+
+#include "tools/common/dat_check.hpp"
+
+#include <dat2/dat_ng.h>
+#include <functional>
+#include <vector>
+
+namespace rig {
+
+using dapl::tools::last_error_cause;
+
+/// If set, it is told of each failed MUST, and returns whether to make the call again.
+extern std::function<bool(DAT_RETURN)> on_failure;
+void must(const std::function<DAT_RETURN()>& call, const char* text);
+#define MUST(call) ::rig::must([&] { return call; }, #call)
+
+/// $DAPL_TEST_IA.
+std::string rdma_adapter();
+inline std::string socket_adapter() {
+    return rdma_adapter() + 's';
+}
+
+/// Waits generously, and throws if nothing comes, or another event than `expected`.
+DAT_EVENT next(DAT_EVD_HANDLE evd);
+DAT_EVENT next(DAT_EVD_HANDLE evd, DAT_EVENT_NUMBER expected);
+/// The cookie of the next completion, which must be a success.
+std::uint64_t completed(DAT_EVD_HANDLE evd);
+
+struct Link {
+    DAT_EP_HANDLE client;
+    DAT_EP_HANDLE server;
+};
+
+class Node {
+public:
+    static constexpr std::size_t words = 4096;
+    static constexpr DAT_TIMEOUT patience = 60'000'000;
+
+    explicit Node(std::string adapter = rdma_adapter());
+    Node(const Node&) = delete;
+    Node& operator=(const Node&) = delete;
+    /// Closes abruptly, unless `close` was called.
+    ~Node();
+    void close();
+
+    [[nodiscard]] std::string attribute(const std::string& name) const;
+    [[nodiscard]] DAT_EVD_HANDLE evd(int length, DAT_EVD_FLAGS flags = DAT_EVD_DTO_FLAG) const;
+    [[nodiscard]] static DAT_EP_ATTR attributes(int depth);
+    /// It completes on `received` and `sent` as they are now, and has `srq` if that is set.
+    [[nodiscard]] DAT_EP_HANDLE endpoint(DAT_EP_ATTR wanted = attributes(16)) const;
+    /// Listens on first use.
+    DAT_CONN_QUAL qualifier();
+    Link connect(Link link);
+    Link connect(int depth = 16) {
+        return connect({endpoint(attributes(depth)), endpoint(attributes(depth))});
+    }
+
+    [[nodiscard]] DAT_LMR_TRIPLET local(std::size_t word, std::size_t count = 1) const;
+    [[nodiscard]] DAT_RMR_TRIPLET remote(std::size_t word, std::size_t count = 1) const;
+    /// Message n carries n and has the cookie n. Up to half of `words` may be under way.
+    void send(DAT_EP_HANDLE ep, std::uint64_t n);
+    void receive(DAT_EP_HANDLE ep, std::uint64_t n) const;
+    [[nodiscard]] std::uint64_t payload(std::uint64_t n) const { return memory[inbox(n)]; }
+    /// Throws unless one message gets across.
+    void exchange(Link link);
+
+    DAT_IA_HANDLE ia = nullptr;
+    DAT_EVD_HANDLE async = nullptr;
+    DAT_IA_ATTR limits{};
+    DAT_PROVIDER_ATTR provider{};
+    DAT_PZ_HANDLE pz = nullptr;
+    DAT_EVD_HANDLE requests = nullptr;
+    DAT_EVD_HANDLE connections = nullptr;
+    DAT_EVD_HANDLE sent = nullptr;
+    DAT_EVD_HANDLE received = nullptr;
+    DAT_SRQ_HANDLE srq = nullptr;
+    std::vector<std::uint64_t> memory = std::vector<std::uint64_t>(words);
+    DAT_LMR_HANDLE lmr = nullptr;
+    DAT_LMR_CONTEXT local_key = 0;
+    DAT_RMR_CONTEXT remote_key = 0;
+
+private:
+    static std::size_t inbox(std::uint64_t n) { return words / 2 + n % (words / 2); }
+
+    DAT_CONN_QUAL qualifier_ = 0;
+    std::uint64_t exchanged_ = 0;
+};
+
+/// Sets an environment variable for as long as it lives.
+class Variable {
+public:
+    Variable(const char* name, const std::string& value);
+    Variable(const Variable&) = delete;
+    Variable& operator=(const Variable&) = delete;
+    ~Variable();
+
+private:
+    const char* name_;
+};
+
+int open_descriptors();
+
+} // namespace rig
