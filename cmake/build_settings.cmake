@@ -22,7 +22,8 @@ if(DAPL_WERROR)
     add_compile_options(-Werror)
 endif()
 if(DAPL_SANITIZE)
-    add_compile_options(-fsanitize=${DAPL_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    # C callers may pass any value for a DAT enumeration, and get an error code rather than a report.
+    add_compile_options(-fsanitize=${DAPL_SANITIZE} -fno-sanitize=enum -fno-sanitize-recover=all -fno-omit-frame-pointer)
     add_link_options(-fsanitize=${DAPL_SANITIZE})
 endif()
 

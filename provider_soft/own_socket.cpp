@@ -1,0 +1,43 @@
+#include "provider_soft/own_socket.hpp"
+
+#include "dapl/transport/error.hpp"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <unordered_set>
+
+namespace dapl::soft {
+namespace {
+
+std::unordered_set<int>& descriptors() {
+    // Never destroyed: the control thread may still close sockets while the process exits.
+    static auto& set = *new std::unordered_set<int>;
+    return set;
+}
+
+void drop_in_child() {
+    // The numbers stay taken, so that an inherited object cannot reach a file that the child opens later.
+    const UniqueFd nothing(open("/dev/null", O_RDONLY | O_CLOEXEC));
+    for (const int fd : descriptors())
+        if (!nothing || dup3(nothing.get(), fd, O_CLOEXEC) < 0)
+            close(fd);
+    descriptors().clear();
+}
+
+} // namespace
+
+NotInherited::NotInherited(int fd) : fd_(fd) {
+    static bool watching_forks = false;
+    if (!watching_forks) {
+        if (const int error = pthread_atfork(nullptr, nullptr, drop_in_child))
+            transport::throw_errno(error, "register a fork handler");
+        watching_forks = true;
+    }
+    descriptors().insert(fd);
+}
+
+NotInherited::~NotInherited() {
+    descriptors().erase(fd_);
+}
+
+} // namespace dapl::soft
