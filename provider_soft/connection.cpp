@@ -48,6 +48,12 @@ std::optional<pid_t> peer_of_same_user(int socket) {
     return same ? std::optional(peer.pid) : std::nullopt;
 }
 
+/// Only an address of this host can be bound.
+bool is_on_this_host(const Address& address) {
+    const Address any_port = address.with_port(0);
+    return bind(transport::open_stream_socket(address.family()).get(), any_port.get(), any_port.size()) == 0;
+}
+
 void put_address(Greeting& greeting, const Address& address, std::uint16_t port) {
     greeting.port = port;
     greeting.family = address.family() == AF_INET ? 4 : 6;
@@ -78,7 +84,7 @@ bool say(Conversation& conversation, Greeting greeting, PrivateData data = {},
 }
 
 Ending ending_of(int error) {
-    if (error == ECONNREFUSED || error == EAGAIN)
+    if (error == ECONNREFUSED)
         return Ending::refused;
     return error == EHOSTUNREACH || error == ENETUNREACH || error == ETIMEDOUT || error == EHOSTDOWN ||
                    error == EINVAL
@@ -100,12 +106,17 @@ public:
         const int local_error = settings_.link == LinkChoice::tcp ? ECONNREFUSED : dial_locally();
         if (local_error == 0)
             return send_request();
-        if (local_error == EAGAIN || settings_.link == LinkChoice::shm ||
-            settings_.link == LinkChoice::shm_copy)
-            return end_soon(ending_of(local_error),
-                            local_error == EPERM
-                                ? "the listener is another user's, and DAPL_SOFT_LINK rules out TCP"
-                                : "nothing on this host takes shared-memory links on that qualifier");
+        if (local_error == EAGAIN)
+            return end_soon(Ending::refused, "the listener has no room");
+        if (!settings_.allows_tcp()) {
+            if (local_error == EPERM)
+                return end_soon(Ending::failed,
+                                "the listener is another user's, and DAPL_SOFT_LINK rules out TCP");
+            if (!is_on_this_host(remote))
+                return end_soon(Ending::unreachable,
+                                "the peer is on another host, and DAPL_SOFT_LINK rules out TCP");
+            return end_soon(Ending::refused, "nothing takes shared-memory links on that qualifier");
+        }
         conversation_ = std::make_unique<Conversation>(transport::open_stream_socket(remote.family()));
         conversation_->dial(settings_.address, service_, guarded([this](int error) {
                                 if (error != 0)
@@ -370,9 +381,8 @@ private:
             return;
         const Greeting& greeting = message->greeting;
         const std::optional<pid_t> peer = local ? peer_of_same_user(conversation->fd()) : std::nullopt;
-        const bool takes_tcp = settings_.link == LinkChoice::automatic || settings_.link == LinkChoice::tcp;
         auto request = std::make_unique<Request>(settings_, std::move(conversation), peer, greeting);
-        if (greeting.qualifier == qualifier_ && (local ? peer.has_value() : takes_tcp))
+        if (greeting.qualifier == qualifier_ && (local ? peer.has_value() : settings_.allows_tcp()))
             events_.on_request(std::move(request),
                                {address_in(greeting, settings_.address.v6().sin6_scope_id), message->data,
                                 greeting.datagram != 0});

@@ -14,6 +14,8 @@ struct Settings {
     transport::Address address;
     LinkChoice link = LinkChoice::automatic;
     std::chrono::milliseconds silence_limit{};
+
+    [[nodiscard]] bool allows_tcp() const { return link == LinkChoice::automatic || link == LinkChoice::tcp; }
 };
 
 std::unique_ptr<transport::Listener> listen(const Settings& settings, std::uint64_t qualifier,

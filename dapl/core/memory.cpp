@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstring>
 #include <fstream>
+#include <tuple>
 
 namespace dapl::core {
 namespace {
@@ -76,6 +77,19 @@ Lmr* lmr_with_key(Ia& ia, DAT_LMR_CONTEXT key) {
     return found == ia.lmrs_by_key.end() ? nullptr : found->second;
 }
 
+Lmr* lmr_with_remote_key(Ia& ia, DAT_RMR_CONTEXT key) {
+    const auto matches = [key](const Lmr* lmr) {
+        return lmr != nullptr && key != 0 && lmr->param.rmr_context == key;
+    };
+    // Most devices give a region the same key for both uses.
+    Lmr* found = lmr_with_key(ia, key);
+    if (matches(found))
+        return found;
+    found = nullptr;
+    ia.for_each<Lmr>([&](Lmr& lmr) { found = matches(&lmr) ? &lmr : found; });
+    return found;
+}
+
 void create_rmr(DAT_PZ_HANDLE pz_handle, transport::WindowScope scope, DAT_RMR_HANDLE* result) {
     Pz& pz = resolve<Pz>(pz_handle);
     output(result, 2);
@@ -120,15 +134,24 @@ void Rmr::note_invalidated(Ia& ia, DAT_RMR_CONTEXT key) noexcept {
 
 DAT_LMR_TRIPLET Rmr::local_segment(Ia& ia, const DAT_RMR_TRIPLET& range) {
     const auto found = ia.bound_rmrs.find(range.rmr_context);
-    require(found != ia.bound_rmrs.end() && !found->second->invalidated_,
-            error(DAT_PRIVILEGES_VIOLATION, DAT_PRIVILEGES_RDMA_READ), "no RMR is bound under this key");
-    const Rmr& rmr = *found->second;
-    require_argument(contains(rmr.range_.virtual_address, rmr.range_.segment_length, range.virtual_address,
-                              range.segment_length),
-                     2, "the range lies outside the RMR");
-    require((rmr.privileges_ & DAT_MEM_PRIV_WRITE_FLAG) != 0,
-            error(DAT_PRIVILEGES_VIOLATION, DAT_PRIVILEGES_WRITE), "the RMR is not writable");
-    return {range.virtual_address, range.segment_length, rmr.lmr_->param.lmr_context};
+    const Lmr* lmr = nullptr;
+    DAT_VADDR start = 0;
+    DAT_VLEN size = 0;
+    DAT_MEM_PRIV_FLAGS privileges = DAT_MEM_PRIV_NONE_FLAG;
+    if (found != ia.bound_rmrs.end() && !found->second->invalidated_) {
+        const Rmr& rmr = *found->second;
+        lmr = rmr.lmr_.get();
+        std::tie(start, size, privileges) =
+            std::tie(rmr.range_.virtual_address, rmr.range_.segment_length, rmr.privileges_);
+    } else if ((lmr = lmr_with_remote_key(ia, range.rmr_context)) != nullptr) {
+        std::tie(start, size, privileges) =
+            std::tie(lmr->param.registered_address, lmr->param.registered_size, lmr->param.mem_priv);
+    }
+    require(lmr != nullptr && (privileges & DAT_MEM_PRIV_WRITE_FLAG) != 0,
+            error(DAT_PRIVILEGES_VIOLATION, DAT_PRIVILEGES_WRITE), "the key names no writable RMR or LMR");
+    require_argument(contains(start, size, range.virtual_address, range.segment_length), 2,
+                     "the range lies outside its region");
+    return {range.virtual_address, range.segment_length, lmr->param.lmr_context};
 }
 
 void Rmr::unbind() noexcept {

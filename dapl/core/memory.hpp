@@ -52,7 +52,7 @@ public:
 
     /// Records that a peer has invalidated a key. Called from the data path, without the control mutex.
     static void note_invalidated(Ia& ia, DAT_RMR_CONTEXT key) noexcept;
-    /// The segment that a range of a bound RMR stands for.
+    /// The segment that a range named by a remote key, an RMR's or an LMR's, stands for.
     static DAT_LMR_TRIPLET local_segment(Ia& ia, const DAT_RMR_TRIPLET& range);
 
     /// A null `lmr` unbinds.
