@@ -7,6 +7,7 @@ target_link_libraries(dat2 PUBLIC dat_headers PRIVATE dapl_support Threads::Thre
 set_target_properties(dat2 PROPERTIES SOVERSION 2)
 
 # The installation's own dat.conf is found from the library's folder, so that the installation can be moved.
-file(RELATIVE_PATH lib_to_etc ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_SYSCONFDIR})
+get_filename_component(etc ${CMAKE_INSTALL_SYSCONFDIR} ABSOLUTE BASE_DIR ${CMAKE_INSTALL_PREFIX})
+file(RELATIVE_PATH lib_to_etc ${CMAKE_INSTALL_FULL_LIBDIR} ${etc})
 set_property(SOURCE catalog.cpp PROPERTY COMPILE_DEFINITIONS DAPL_LIB_TO_ETC="${lib_to_etc}")
 set_property(SOURCE registry_calls.cpp PROPERTY COMPILE_DEFINITIONS DAPL_VERSION="${PROJECT_VERSION}")
