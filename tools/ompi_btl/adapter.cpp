@@ -5,6 +5,7 @@
 #include <dat2/dat_ng.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <map>
 #include <span>
 
@@ -52,6 +53,12 @@ Adapter::Adapter(std::string adapter_name) : name(std::move(adapter_name)) {
 
 Adapter Adapter::choose(bool job_is_on_one_host) {
     std::vector<std::string> names = registered_names();
+    // Every device has a built-in name, while a stock dat.conf lists dozens that are absent, whose libraries
+    // may complain aloud. So the file counts only when DAT_OVERRIDE has hidden the built-in names.
+    if (!std::getenv("DAT_OVERRIDE"))
+        std::erase_if(names, [](const std::string& candidate) {
+            return !candidate.starts_with("openib-") && !candidate.starts_with("soft-");
+        });
     const auto software = std::stable_partition(names.begin(), names.end(), [](const std::string& candidate) {
         return candidate != "soft" && !candidate.starts_with("soft-");
     });
@@ -63,7 +70,7 @@ Adapter Adapter::choose(bool job_is_on_one_host) {
             if (job_is_on_one_host || !is_loopback(adapter.address))
                 return adapter;
         } catch (const std::runtime_error&) {
-            // A stock dat.conf lists many adapters that the host does not have.
+            // The next may open.
         }
     }
     throw std::runtime_error("found no adapter that can reach the other ranks");
