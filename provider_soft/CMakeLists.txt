@@ -1,5 +1,9 @@
-# Everything below the connection manager, which the fuzzers link too.
-set(DAPL_SOFT_DATA_PATH
+# Everything below the connection manager, which the fuzz targets link too.
+add_library(dapl_soft_links OBJECT
     datagram_qp.cpp engine.cpp keys.cpp own_socket.cpp peer_memory.cpp queues.cpp reliable_qp.cpp requester.cpp
     responder.cpp shm_link.cpp tcp_link.cpp wire.cpp)
-dapl_provider(daplsoft SOURCES ${DAPL_SOFT_DATA_PATH} connection.cpp device.cpp work.cpp)
+dapl_data_path(dapl_soft_links)
+target_link_libraries(dapl_soft_links PUBLIC dapl_transport)
+
+dapl_provider(daplsoft SOURCES connection.cpp device.cpp work.cpp)
+target_link_libraries(daplsoft PRIVATE dapl_soft_links)

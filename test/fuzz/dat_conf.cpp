@@ -1,17 +1,11 @@
 // Any bytes as a dat.conf: the parser survives them, keeps its limits, and reads back what it accepted.
 #include "dapl/registry/dat_conf.hpp"
 #include "dapl/support/log.hpp"
-
-#include <cstdlib>
+#include "test/fuzz/require.hpp"
 
 namespace {
 
 using namespace dapl::registry;
-
-void require(bool condition) {
-    if (!condition)
-        std::abort();
-}
 
 std::string in_quotes(const std::string& field) {
     std::string text = "\"";

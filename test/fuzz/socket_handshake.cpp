@@ -1,16 +1,10 @@
 // Feeds the parsers of the openib provider's set-up messages what a peer might send.
 #include "provider_openib/wire.hpp"
-
-#include <cstdlib>
+#include "test/fuzz/require.hpp"
 
 namespace wire = dapl::openib::wire;
 
 namespace {
-
-void require(bool holds) {
-    if (!holds)
-        std::abort();
-}
 
 bool same(const dapl::openib::QpAddress& a, const dapl::openib::QpAddress& b) {
     return a.gid == b.gid && a.lid == b.lid && a.number == b.number && a.datagram == b.datagram;

@@ -1,0 +1,266 @@
+// A connected soft queue pair against a faulty peer, over a stream or shared memory as the first byte says.
+//
+// The input is a script: the peer sends frames, raw bytes or scribbles, while the consumer posts, polls and
+// frees. Whatever happens, only granted memory changes and each request completes once and in order.
+#include "provider_soft/memory.hpp"
+#include "provider_soft/reliable_qp.hpp"
+#include "test/fuzz/require.hpp"
+
+#include "dapl/transport/reactor.hpp"
+
+#include <csignal>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+
+using namespace dapl;
+using namespace dapl::soft;
+namespace access_right = transport::access;
+
+namespace {
+
+constexpr std::uint32_t depth = 8;
+constexpr std::uint32_t region_size = 64 * 1024;
+constexpr std::uint32_t margin = 64;
+constexpr std::byte untouched{0xA5};
+
+class Script {
+public:
+    explicit Script(ConstBytes bytes) : bytes_(bytes) {}
+    [[nodiscard]] bool over() const { return bytes_.empty(); }
+
+    ConstBytes bytes(std::size_t most) {
+        const ConstBytes taken = bytes_.first(std::min(most, bytes_.size()));
+        bytes_ = bytes_.subspan(taken.size());
+        return taken;
+    }
+    template <class Number>
+    Number number() {
+        Number value = 0;
+        std::ranges::copy(bytes(sizeof value), reinterpret_cast<std::byte*>(&value));
+        return value;
+    }
+    std::uint32_t below(std::uint32_t limit) { return number<std::uint8_t>() % limit; }
+    /// Mostly small, sometimes around the region's size, sometimes anything.
+    std::uint32_t length() {
+        const std::uint32_t choice = below(8);
+        return choice < 4   ? below(16)
+               : choice < 6 ? below(256)
+               : choice < 7 ? number<std::uint16_t>()
+                            : number<std::uint32_t>();
+    }
+
+private:
+    ConstBytes bytes_;
+};
+
+/// A stopped child whose memory stands for the peer's, so that a wild copy cannot harm the fuzzer.
+struct FarSide {
+    FarSide() : pid(fork()) {
+        require(pid >= 0);
+        if (pid != 0)
+            return;
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        raise(SIGSTOP);
+        _exit(0);
+    }
+
+    UniqueFd file = create_shared_area();
+    Mapping area = map_shared_area(file.get());
+    std::vector<std::byte> memory = std::vector<std::byte>(2 * region_size);
+    pid_t pid;
+};
+
+struct Ignored final : transport::QpEvents {
+    void on_qp_fault() override {}
+};
+
+struct Memory {
+    Memory(Engine& engine, const void* domain, std::uint32_t rights)
+        : region(std::in_place, engine,
+                 Key{.access = rights | local_use, .base = base(), .length = region_size, .domain = domain}),
+          key(region->local_key()) {}
+    [[nodiscard]] std::uint64_t base() const { return reinterpret_cast<std::uintptr_t>(&bytes[margin]); }
+    [[nodiscard]] bool is_untouched(std::size_t from, std::size_t size) const {
+        static const std::vector<std::byte> clean(region_size, untouched);
+        return std::memcmp(&bytes[from], clean.data(), size) == 0;
+    }
+
+    std::vector<std::byte> bytes = std::vector<std::byte>(region_size + 2 * margin, untouched);
+    std::optional<MemoryRegion> region;
+    std::uint32_t key;
+};
+
+class Trial {
+public:
+    Trial(Engine& engine, FarSide& far, Script script)
+        : engine_(engine), far_(far), script_(script),
+          cq_(engine), memories_{{{engine, this, all_rights},
+                                  {engine, this, access_right::remote_read},
+                                  {engine, &far, all_rights}}},
+          qp_(engine, this, 1, {false, &cq_, &cq_, nullptr, depth, depth, 2, 2}, events_) {
+        std::array<int, 2> ends{};
+        require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0);
+        if (script_.below(2) == 0) {
+            std::memset(static_cast<void*>(far.area.get()), 0, offsetof(SharedArea, nonce));
+            std::memset(static_cast<void*>(&far.area->slots), 0, sizeof far.area->slots);
+            peer_.emplace(UniqueFd(ends[1]), ShmEnd(map_shared_area(far.file.get()), 1, 0, false));
+            auto& status = far.area->sides[1].status;
+            status.mapped_at = reinterpret_cast<std::uintptr_t>(far.area.get());
+            status.allows_copy = status.can_copy = 1;
+            qp_.attach(std::make_unique<ShmLink>(UniqueFd(ends[0]),
+                                                 ShmEnd(map_shared_area(far.file.get()), 0, far.pid, true)),
+                       {});
+        } else {
+            socket_.reset(ends[1]);
+            qp_.attach(std::make_unique<TcpLink>(UniqueFd(ends[0]), std::chrono::seconds(1)), {});
+        }
+    }
+
+    void run() {
+        for (int steps = 0; steps < 200 && !script_.over(); ++steps)
+            step();
+        qp_.stop();
+        collect();
+        require(completed_ == posted_);
+        for (const Memory& memory : memories_)
+            require(memory.is_untouched(0, margin) && memory.is_untouched(margin + region_size, margin));
+        require(memories_[1].is_untouched(margin, region_size) &&
+                memories_[2].is_untouched(margin, region_size));
+    }
+
+private:
+    static constexpr std::uint32_t all_rights = access_right::local_write | access_right::remote_write |
+                                                access_right::remote_read | access_right::remote_atomic;
+
+    Segment segment() {
+        const Memory& memory = memories_[script_.below(8) < 6 ? 0 : 1 + script_.below(2)];
+        return {memory.base() + script_.length() - (script_.below(16) == 1 ? 8 : 0), script_.length(),
+                memory.key};
+    }
+
+    void send_frame() {
+        const Segment target = segment();
+        Frame frame{static_cast<Frame::Kind>(script_.below(16)),
+                    static_cast<std::uint8_t>(script_.below(8)),
+                    0,
+                    0,
+                    script_.below(4),
+                    target.length,
+                    target.address,
+                    target.key,
+                    script_.below(2)};
+        frame.flags &= script_.below(4) == 1 ? 0xFF : ~Frame::by_reference;
+        if (frame.kind == Frame::Kind::goodbye)
+            frame.key = script_.below(16);
+        const Reference reference{reinterpret_cast<std::uintptr_t>(far_.memory.data()) + script_.length()};
+        ConstBytes payload =
+            ConstBytes(far_.memory)
+                .first((script_.below(2) == 0 ? frame.length : script_.length()) % region_size);
+        if ((frame.flags & Frame::by_reference) != 0)
+            payload = std::as_bytes(std::span(&reference, 1));
+        if (peer_) {
+            peer_->send(frame, payload);
+        } else {
+            frame.size = static_cast<std::uint32_t>(payload.size());
+            write_raw(std::as_bytes(std::span(&frame, 1)));
+            write_raw(payload);
+        }
+    }
+
+    void write_raw(ConstBytes bytes) {
+        send(socket_.get(), bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    }
+
+    void scribble() {
+        if (!peer_)
+            return write_raw(script_.bytes(script_.below(64)));
+        Side& side = far_.area->sides[script_.below(2)];
+        const std::array<Bytes, 5> places{std::as_writable_bytes(std::span(&side.progress.accepted, 1)),
+                                          std::as_writable_bytes(std::span(&side.status, 1)).first(36),
+                                          std::as_writable_bytes(std::span(&side.offer, 1)).first(24),
+                                          std::as_writable_bytes(std::span(&side, 1)),
+                                          std::as_writable_bytes(std::span(far_.area->slots[1]))};
+        const Bytes place = places[script_.below(places.size())];
+        const std::size_t offset = script_.number<std::uint16_t>() % place.size();
+        std::ranges::copy(script_.bytes(std::min<std::size_t>(script_.below(16), place.size() - offset)),
+                          &place[offset]);
+    }
+
+    void post(bool receive) {
+        std::uint64_t& posted = posted_[receive ? 1 : 0];
+        if (posted - completed_[receive ? 1 : 0] == depth)
+            return;
+        using transport::Opcode;
+        constexpr std::array opcodes{
+            Opcode::send, Opcode::write,     Opcode::write_immediate, Opcode::send_invalidate,
+            Opcode::read, Opcode::fetch_add, Opcode::compare_swap};
+        const Opcode opcode = opcodes[script_.below(opcodes.size())];
+        std::array segments{segment(), segment()};
+        std::uint32_t count = script_.below(3);
+        for (Segment& each : segments)
+            each.length %= 2 * region_size;
+        if (opcode == Opcode::fetch_add || opcode == Opcode::compare_swap) {
+            count = 1;
+            segments[0].length = 8;
+        }
+        const std::uint32_t length =
+            (count > 0 ? segments[0].length : 0) + (count > 1 ? segments[1].length : 0);
+        const std::uint64_t id = 2 * posted++ + (receive ? 1 : 0);
+        const std::lock_guard held(engine_.lock);
+        if (receive)
+            qp_.post_receive(id, segments.data(), count);
+        else
+            qp_.post({id, opcode, transport::send_flag::signalled | script_.below(2), segments.data(), count,
+                      length});
+    }
+
+    void collect() {
+        std::array<Completion, 4 * depth> completions{};
+        for (const Completion& completion :
+             std::span(completions.data(), cq_.poll(completions.data(), completions.size())))
+            require(completion.id / 2 == completed_[completion.id % 2]++);
+    }
+
+    void step() {
+        const std::uint32_t action = script_.below(16);
+        if (action < 6) {
+            send_frame();
+        } else if (action < 7) {
+            scribble();
+        } else if (action < 11) {
+            post(action < 9);
+        } else if (action < 15) {
+            collect();
+        } else if (script_.below(4) == 0) {
+            memories_[0].region.reset();
+        } else {
+            const std::lock_guard held(engine_.lock);
+            qp_.serve(Pace::unattended);
+        }
+    }
+
+    Engine& engine_;
+    FarSide& far_;
+    Script script_;
+    Ignored events_;
+    CompletionQueue cq_;
+    /// All rights; only readable; and another domain's.
+    std::array<Memory, 3> memories_;
+    ReliableQp qp_;
+    std::optional<ShmLink> peer_;
+    UniqueFd socket_;
+    std::array<std::uint64_t, 2> posted_{};
+    std::array<std::uint64_t, 2> completed_{};
+};
+
+} // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+    static auto& far = *new FarSide;
+    static auto& engine = *new Engine;
+    const std::lock_guard control(transport::control_mutex());
+    engine.start();
+    Trial(engine, far, Script(std::as_bytes(std::span(data, size)))).run();
+    return 0;
+}
