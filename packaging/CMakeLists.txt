@@ -36,6 +36,7 @@ install(FILES ${PROJECT_SOURCE_DIR}/LICENSE dat.conf.example DESTINATION ${CMAKE
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/dapl-ng OPTIONAL
     COMPONENT runtime)
 
-if(PROJECT_IS_TOP_LEVEL)
+# The packages displace OFED's, which would be unsafe without the verbs provider.
+if(PROJECT_IS_TOP_LEVEL AND DAPL_BUILD_OPENIB)
     include(debian.cmake)
 endif()

@@ -18,10 +18,6 @@ set(CPACK_DEBIAN_RUNTIME_PACKAGE_PROVIDES "libdapl2 (= 2.1.10.1+ng)")
 set(CPACK_DEBIAN_RUNTIME_PACKAGE_CONFLICTS libdapl2)
 set(CPACK_DEBIAN_RUNTIME_PACKAGE_REPLACES libdapl2)
 set(CPACK_DEBIAN_RUNTIME_PACKAGE_RECOMMENDS ibverbs-providers)
-# Without the verbs provider this build is no replacement, and must not satisfy those who need one.
-if(NOT DAPL_BUILD_OPENIB)
-    unset(CPACK_DEBIAN_RUNTIME_PACKAGE_PROVIDES)
-endif()
 
 set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_NAME libdapl-ng-dev)
 set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_SECTION libdevel)

@@ -180,7 +180,7 @@ Registry::Provider Registry::acquire(const Request& request) {
     for (const Entry& entry : known->candidates(request)) {
         std::optional<ProviderLibrary> library;
         try {
-            library.emplace(entry);
+            library = load(entry);
         } catch (const Failure& failure) {
             if (!first_failure)
                 first_failure = Failure{failure.status, concat(known->origin(entry), ": ", failure.reason)};
@@ -189,6 +189,17 @@ Registry::Provider Registry::acquire(const Request& request) {
         return start(entry, known->origin(entry), *library);
     }
     throw Failure(*first_failure);
+}
+
+ProviderLibrary Registry::load(const Entry& entry) {
+    const std::pair key(entry.library, entry.version.major);
+    std::unique_lock lock(tables_);
+    if (const auto found = libraries_.find(key); found != libraries_.end())
+        return found->second;
+    lock.unlock();
+    const ProviderLibrary library(entry);
+    lock.lock();
+    return libraries_.emplace(key, library).first->second;
 }
 
 Registry::Provider Registry::start(const Entry& entry, const std::string& origin,

@@ -53,6 +53,7 @@ private:
     Registry();
     DAT_HANDLE open_exactly(const Request& request, const Open& open);
     Provider acquire(const Request& request);
+    ProviderLibrary load(const Entry& entry);
     Provider start(const Entry& entry, const std::string& origin, const ProviderLibrary& library);
     void release(const std::string& name);
 
@@ -65,6 +66,8 @@ private:
     /// Guards the rest. No provider's code runs under it, so fork can always take it.
     std::mutex tables_;
     std::shared_ptr<const Catalog> catalog_;
+    /// By name and major version, so that only a first open enters the dynamic loader.
+    std::map<std::pair<std::string, std::uint32_t>, ProviderLibrary> libraries_;
     std::map<std::string, Provider> providers_;
     std::multimap<DAT_HANDLE, std::shared_ptr<Use>> handles_;
 };

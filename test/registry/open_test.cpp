@@ -14,6 +14,13 @@ constexpr DAT_RETURN unknown_name = failure(DAT_PROVIDER_NOT_FOUND, DAT_NAME_NOT
 constexpr DAT_RETURN absent_device = failure(DAT_PROVIDER_NOT_FOUND, DAT_RESOURCE_DEVICE);
 constexpr DAT_RETURN bad_ia = failure(DAT_INVALID_HANDLE, DAT_INVALID_HANDLE_IA);
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+// The sanitizers' allocators are not safe across a fork while other threads allocate.
+constexpr int forks = 0;
+#else
+constexpr int forks = 30;
+#endif
+
 struct Ia {
     explicit Ia(std::string name, DAT_UINT32 major = 2, DAT_UINT32 minor = 0,
                 DAT_BOOLEAN thread_safe = DAT_FALSE)
@@ -245,7 +252,7 @@ TEST_CASE("threads open and close at once, and a child forked meanwhile can use 
                     number != ia.handle;
             }
         });
-    for (int i = 0; i < 30; ++i) {
+    for (int i = 0; i < forks; ++i) {
         const pid_t child = fork();
         if (child == 0) {
             alarm(60);
