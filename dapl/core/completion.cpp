@@ -104,30 +104,30 @@ void fill_event(const Completion& completion, const Work& work, WorkQueue& queue
 
 } // namespace
 
-[[gnu::always_inline]] inline bool Evd::refill() noexcept {
-    if (!cq_)
-        return false;
-    const unsigned count = transport::poll(*cq_, batch_.data(), batch_size);
-    if (count == 0)
-        return false;
+[[gnu::always_inline]] inline unsigned Evd::poll_batch() noexcept {
+    return transport::poll(*cq_, batch_.data(), batch_size);
+}
+
+[[gnu::always_inline]] inline void Evd::begin_batch(unsigned count) noexcept {
     ++counters[DCNT_EVD_DEQUEUE_POLL_FOUND];
     next_ = batch_.data();
     end_ = next_ + count;
-    return true;
 }
 
 /// The common case: a successful, ordinary transfer. It changes nothing if it returns false.
 [[gnu::always_inline]] inline bool Evd::translate_plain(const Completion& completion,
                                                         DAT_EVENT& event) noexcept {
+    if ((static_cast<std::uint32_t>(completion.status) | (completion.flags & special_receive)) != 0)
+        [[unlikely]]
+        return false;
     const auto* work = reinterpret_cast<const Work*>(completion.id);
-    if (work == nullptr || (static_cast<std::uint32_t>(completion.status) |
-                            (completion.flags & special_receive) | work->traits) != 0) [[unlikely]]
+    if (work->traits != 0) [[unlikely]]
         return false;
     WorkQueue& queue = *work->queue;
-    if (queue.particular) [[unlikely]]
-        return false;
     std::uint32_t length = work->length;
     if (work->operation == DAT_DTO_RECEIVE) {
+        if (queue.particular) [[unlikely]]
+            return false;
         length = completion.length;
         queue.completed[DAT_DTO_RECEIVE].add(length);
     }
@@ -179,8 +179,8 @@ Evd::Outcome Evd::translate(const Completion& completion, QueuedEvent& queued) n
         endpoint->review_soon();
     if (shared && succeeded)
         endpoint->note_shared_receive();
-    if (succeeded && work.operation == DAT_DTO_RECEIVE &&
-        (completion.flags & Completion::has_invalidated) != 0)
+    if (work.operation == DAT_DTO_RECEIVE &&
+        receive_operation(completion, queue) == DAT_DTO_RECEIVE_WITH_INVALIDATE)
         Rmr::note_invalidated(ia_of(*this), completion.value);
 
     const bool unwanted = succeeded ? (work.traits & Work::suppressed) != 0 : queue.discarding && !shared;
@@ -209,7 +209,7 @@ bool Evd::enqueue(const Completion& completion) noexcept {
     }
     const Outcome outcome = translate(completion, *slot);
     if (outcome != Outcome::nothing)
-        ring_.commit();
+        commit();
     return outcome == Outcome::notifying;
 }
 
@@ -218,9 +218,11 @@ bool Evd::drain(std::uint32_t limit) noexcept {
     // A short batch has emptied the queue, so asking again would only cost time.
     for (bool maybe_more = true; ring_.size() < limit;) {
         if (next_ == end_) {
-            if (!maybe_more || !refill())
+            const unsigned count = maybe_more && cq_ ? poll_batch() : 0;
+            if (count == 0)
                 break;
-            maybe_more = end_ - next_ == batch_size;
+            begin_batch(count);
+            maybe_more = count == batch_size;
         }
         notifying |= enqueue(*next_++);
     }
@@ -246,7 +248,7 @@ void Evd::release(const std::vector<QueuedEvent>& parked) noexcept {
     for (const QueuedEvent& queued : parked)
         if (QueuedEvent* slot = ring_.next_slot()) {
             *slot = queued;
-            ring_.commit();
+            commit();
         }
     if (!parked.empty())
         notify();
@@ -261,41 +263,70 @@ void Evd::pop(DAT_EVENT& event) noexcept {
 
 [[gnu::always_inline]] inline DAT_RETURN Evd::report_empty() noexcept {
     ++counters[DCNT_EVD_DEQUEUE_NOT_FOUND];
-    // Without the error class on a DTO EVD: polling loops written against OFED compare it with ==.
-    return cq_ ? DAT_RETURN{DAT_QUEUE_EMPTY} : error(DAT_QUEUE_EMPTY);
+    // Without the error class: polling loops written against OFED compare a DTO EVD's result with ==.
+    return DAT_QUEUE_EMPTY;
 }
 
-[[gnu::noinline]] DAT_RETURN Evd::dequeue_slowly(DAT_EVENT* event) noexcept {
+[[gnu::noinline]] DAT_RETURN Evd::dequeue_slowly(Header& header, DAT_EVENT* event) noexcept {
+    const std::lock_guard lock(header.lock, std::adopt_lock);
+    if (!holds<Evd>(header))
+        return error(DAT_INVALID_HANDLE, invalid_handle);
+    Evd& evd = object_of<Evd>(header);
     if (event == nullptr)
         return error(DAT_INVALID_PARAMETER, DAT_INVALID_ARG2);
-    if (waiter_ != nullptr)
+    if (evd.waiter_ != nullptr)
         return error(DAT_INVALID_STATE, DAT_INVALID_STATE_EVD_WAITER);
-    drain(1);
-    if (ring_.size() == 0)
-        return report_empty();
-    pop(*event);
-    ++counters[DCNT_EVD_DEQUEUE_FOUND];
+    evd.drain(1);
+    const bool found = evd.ring_.size() != 0;
+    if (found) {
+        evd.pop(*event);
+        ++evd.counters[DCNT_EVD_DEQUEUE_FOUND];
+    }
+    if (evd.cq_ && evd.ring_.size() == 0)
+        header.express = Express::dequeues;
+    return found ? DAT_RETURN{DAT_SUCCESS} : evd.report_empty() | (evd.cq_ ? 0 : DAT_CLASS_ERROR);
+}
+
+[[gnu::noinline, gnu::cold]] DAT_RETURN Evd::dequeue_contended(Header& header, DAT_EVENT* event) noexcept {
+    header.lock.lock();
+    return dequeue_slowly(header, event);
+}
+
+[[gnu::always_inline]] inline DAT_RETURN Evd::dequeue_from_batch(Header& header, DAT_EVENT* event) noexcept {
+    Evd& evd = object_of<Evd>(header);
+    const Completion* const oldest = evd.next_;
+    if (!evd.translate_plain(*oldest, *event)) [[unlikely]]
+        return dequeue_slowly(header, event);
+    evd.next_ = oldest + 1;
+    ++evd.counters[DCNT_EVD_DEQUEUE_FOUND];
+    header.lock.unlock();
     return DAT_SUCCESS;
 }
 
-[[gnu::always_inline]] inline DAT_RETURN Evd::dequeue(DAT_EVENT* event) noexcept {
-    if (event == nullptr || waiter_ != nullptr || ring_.size() != 0) [[unlikely]]
-        return dequeue_slowly(event);
-    if (next_ == end_ && !refill())
-        return report_empty();
-    if (!translate_plain(*next_, *event)) [[unlikely]]
-        return dequeue_slowly(event);
-    ++next_;
-    ++counters[DCNT_EVD_DEQUEUE_FOUND];
-    return DAT_SUCCESS;
+[[gnu::noinline]] DAT_RETURN Evd::dequeue_from_new_batch(Header& header, unsigned count) noexcept {
+    Evd& evd = object_of<Evd>(header);
+    evd.begin_batch(count);
+    return dequeue_from_batch(header, evd.destination_);
+}
+
+[[gnu::always_inline]] inline DAT_RETURN Evd::dequeue(Header& header, DAT_EVENT* event) noexcept {
+    if (!header.lock.try_lock()) [[unlikely]]
+        return dequeue_contended(header, event);
+    if (header.express != Express::dequeues || event == nullptr) [[unlikely]]
+        return dequeue_slowly(header, event);
+    Evd& evd = object_of<Evd>(header);
+    if (evd.next_ != evd.end_)
+        return dequeue_from_batch(header, event);
+    evd.destination_ = event;
+    if (const unsigned count = evd.poll_batch())
+        return dequeue_from_new_batch(header, count);
+    const DAT_RETURN empty = evd.report_empty();
+    header.lock.unlock();
+    return empty;
 }
 
 DAT_RETURN evd_dequeue(DAT_EVD_HANDLE handle, DAT_EVENT* event) {
-    Header& header = *static_cast<Header*>(handle);
-    const std::lock_guard lock(header.lock);
-    if (!holds<Evd>(header)) [[unlikely]]
-        return error(DAT_INVALID_HANDLE, Evd::invalid_handle);
-    return object_of<Evd>(header).dequeue(event);
+    return Evd::dequeue(*static_cast<Header*>(handle), event);
 }
 
 } // namespace dapl::core

@@ -149,6 +149,7 @@ void Endpoint::set_state(DAT_EP_STATE state) {
 }
 
 void Endpoint::update_modes() noexcept {
+    header_of(*this).express = header_of(*this).receive_express = Express::none;
     const bool datagram = setup_.datagram();
     requests.refusal = wrong_state(state_);
     if (state_ == DAT_EP_STATE_DISCONNECTED)

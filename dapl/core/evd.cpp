@@ -98,7 +98,7 @@ void Evd::push(const DAT_EVENT& event) noexcept {
     if (QueuedEvent* slot = ring_.next_slot()) {
         *slot = {event};
         slot->event.evd_handle = handle_of(this);
-        ring_.commit();
+        commit();
     }
 }
 

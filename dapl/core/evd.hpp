@@ -90,7 +90,6 @@ public:
 
     // These need the lock.
 
-    DAT_RETURN dequeue(DAT_EVENT* event) noexcept;
     DAT_RETURN post_software_event(const DAT_EVENT& event) noexcept;
     /// Turns completions into events until the EVD is full, which gives their queue slots back.
     void collect() noexcept;
@@ -104,6 +103,8 @@ public:
     void release(const std::vector<QueuedEvent>& parked) noexcept;
     void release_waiters() noexcept;
 
+    /// These two take the lock themselves.
+    static DAT_RETURN dequeue(Header& header, DAT_EVENT* event) noexcept;
     static DAT_RETURN wait(Header& header, DAT_TIMEOUT timeout, DAT_COUNT threshold, DAT_EVENT* event,
                            DAT_COUNT* more, int cancel_state);
 
@@ -117,13 +118,24 @@ public:
 private:
     class Waiter;
     enum class Outcome { nothing, quiet, notifying };
-    static constexpr unsigned batch_size = 32;
+    static constexpr unsigned batch_size = 64;
 
-    [[nodiscard]] bool refill() noexcept;
+    [[nodiscard]] unsigned poll_batch() noexcept;
+    void begin_batch(unsigned count) noexcept;
     [[nodiscard]] bool translate_plain(const transport::Completion& completion, DAT_EVENT& event) noexcept;
     Outcome translate(const transport::Completion& completion, QueuedEvent& queued) noexcept;
-    DAT_RETURN dequeue_slowly(DAT_EVENT* event) noexcept;
+    /// The ways on which a dequeue ends. Each releases the lock, so that it can be jumped to.
+    static DAT_RETURN dequeue_from_batch(Header& header, DAT_EVENT* event) noexcept;
+
+    static DAT_RETURN dequeue_from_new_batch(Header& header, unsigned count) noexcept;
+    static DAT_RETURN dequeue_slowly(Header& header, DAT_EVENT* event) noexcept;
+    static DAT_RETURN dequeue_contended(Header& header, DAT_EVENT* event) noexcept;
     [[nodiscard]] DAT_RETURN report_empty() noexcept;
+    /// Makes the ring's next slot its last event.
+    void commit() noexcept {
+        ring_.commit();
+        header_of(*this).express = Express::none;
+    }
     bool enqueue(const transport::Completion& completion) noexcept;
     /// Says whether any of the new events notifies.
     bool drain(std::uint32_t limit) noexcept;
@@ -143,6 +155,7 @@ private:
 
     const transport::Completion* next_ = nullptr; ///< What is left of the batch.
     const transport::Completion* end_ = nullptr;
+    DAT_EVENT* destination_ = nullptr; ///< A dequeue's, across its poll: cheaper than saving a register.
     Waiter* waiter_ = nullptr;
     std::unique_ptr<transport::Cq> cq_;
     EventRing ring_;
@@ -166,6 +179,7 @@ public:
     Waiter(Evd& evd, std::unique_lock<SpinLock>& lock, std::uint32_t wanted)
         : threshold(wanted), evd_(evd), lock_(lock) {
         evd.waiter_ = this;
+        header_of(evd).express = Express::none;
     }
     Waiter(const Waiter&) = delete;
     Waiter& operator=(const Waiter&) = delete;

@@ -18,6 +18,15 @@ namespace dapl::core {
 
 class Ia;
 
+/// One comparison that stands for all the tests of a usual data-path call: that the handle is live, has the
+/// right type and is in the usual state. A call that has made those tests sets it, and whatever may change
+/// their outcome resets it, under the lock beside it.
+enum class Express : std::uint8_t {
+    none,
+    posts,    ///< An endpoint whose queue is open.
+    dequeues, ///< An EVD with a completion queue, no waiter and an empty ring.
+};
+
 struct alignas(cache_line) Header {
     const DAT_PROVIDER* provider = nullptr; ///< The registry dispatches through this word.
     /// These two change only under the control mutex and both locks, so any one of those keeps them still.
@@ -29,7 +38,9 @@ struct alignas(cache_line) Header {
     Header* next_free = nullptr;
 
     alignas(cache_line) SpinLock lock;
+    Express express = Express::none;
     alignas(cache_line) SpinLock receive_lock; ///< For an endpoint's second queue.
+    Express receive_express = Express::none;
 };
 
 constexpr std::uint32_t first_tag = 0xDA710000;
@@ -72,7 +83,8 @@ DAT_HANDLE handle_of(const T* object) {
 
 template <class T>
 T& object_of(Header& header) {
-    return *std::launder(reinterpret_cast<T*>(&header + 1));
+    // Not laundered: that hides the constant offset, and costs every data-path call a register.
+    return *reinterpret_cast<T*>(&header + 1);
 }
 
 /// For the data path: whether the header holds a live T. The caller holds one of its locks.
@@ -190,6 +202,7 @@ void destroy_in_slot(T& object) noexcept {
         const std::lock_guard second(header.receive_lock);
         header.tag.store(0, std::memory_order_relaxed);
         header.serial = 0;
+        header.express = header.receive_express = Express::none;
         if constexpr (requires { object.release_waiters(); })
             object.release_waiters();
     }

@@ -26,17 +26,32 @@ struct Post {
 };
 
 [[gnu::always_inline]] inline Work& prepare(WorkQueue& queue, const Post& post, unsigned traits) {
-    Work& work = queue.slot(queue.tail);
+    const std::uint32_t tail = queue.tail;
+    Work& work = queue.slot(tail);
     work.cookie = post.cookie.as_64;
     work.queue = &queue;
     work.length = post.length;
-    work.end = queue.tail + 1;
+    work.end = tail + 1;
     work.operation = static_cast<std::uint16_t>(post.operation);
     const bool unusual = post.operation > DAT_DTO_RECEIVE;
     work.traits = static_cast<std::uint16_t>(traits | (unusual ? Work::unusual : 0));
     if (post.operation == DAT_DTO_BIND_MW)
         work.rmr = post.rmr;
     return work;
+}
+
+/// Counts a post before the transport has it, so that nothing need be kept across that call.
+[[gnu::always_inline]] inline Work& prepare_counted(WorkQueue& queue, const Post& post, unsigned traits) {
+    Work& work = prepare(queue, post, traits);
+    queue.posted[post.operation].add(post.length);
+    return work;
+}
+
+/// Takes that count back for a post that the transport has refused.
+[[gnu::cold, gnu::noinline]] DAT_RETURN withdraw(const Work& work, int cause) {
+    Tally& tally = work.queue->posted[work.operation];
+    tally = {tally.count - 1, tally.bytes - work.length};
+    return post_failure(cause);
 }
 
 std::uint64_t id_of(const Work& work) {
@@ -78,22 +93,18 @@ unsigned quiet_trait(const WorkQueue& queue, unsigned flags) {
     return DAT_SUCCESS;
 }
 
-/// Posts a request through `hand_over(id, transport flags)`. The request lock is held.
+/// Posts a request to a queue that passes it on and has room, through `hand_over(id, transport flags)`.
 template <class HandOver>
-[[gnu::always_inline]] inline DAT_RETURN submit(WorkQueue& queue, Mode needed, const Post& post,
-                                                const HandOver& hand_over) {
-    if (queue.mode != needed) [[unlikely]]
-        return divert(queue, post);
-    if (!has_room(queue)) [[unlikely]]
-        return queue_full;
+[[gnu::always_inline]] inline DAT_RETURN pass_on(WorkQueue& queue, const Post& post,
+                                                 const HandOver& hand_over) {
 
-    const std::uint32_t end = queue.tail + 1;
     unsigned traits = 0;
     std::uint32_t flags = send_flag::signalled;
     if ((post.flags & effective_flags) != 0) [[unlikely]] {
         traits = quiet_trait(queue, post.flags);
         if ((post.flags & DAT_COMPLETION_SUPPRESS_FLAG) != 0) {
             traits |= Work::suppressed;
+            const std::uint32_t end = queue.tail + 1;
             // Slots come back only with a completion, so one is asked for at every half of the depth.
             if (2 * (end - queue.last_signalled) < queue.depth)
                 flags = 0;
@@ -103,26 +114,71 @@ template <class HandOver>
         flags |= ((post.flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG) != 0 ? send_flag::solicited : 0) |
                  ((post.flags & DAT_COMPLETION_BARRIER_FENCE_FLAG) != 0 ? send_flag::fence : 0);
     }
-    if (const int cause = hand_over(id_of(prepare(queue, post, traits)), flags)) [[unlikely]]
-        return post_failure(cause);
-    queue.tail = end;
+    if (const int cause = hand_over(id_of(prepare_counted(queue, post, traits)), flags)) [[unlikely]]
+        return withdraw(queue.slot(queue.tail), cause);
+    ++queue.tail;
     if ((flags & send_flag::signalled) != 0)
-        queue.last_signalled = end;
-    queue.posted[post.operation].add(post.length);
+        queue.last_signalled = queue.tail;
+    return DAT_SUCCESS;
+}
+
+/// The same for a queue in any state. The request lock is held.
+template <class HandOver>
+[[gnu::always_inline]] inline DAT_RETURN submit(WorkQueue& queue, Mode needed, const Post& post,
+                                                const HandOver& hand_over) {
+    if (queue.mode != needed) [[unlikely]]
+        return divert(queue, post);
+    if (!has_room(queue)) [[unlikely]]
+        return queue_full;
+    return pass_on(queue, post, hand_over);
+}
+
+[[gnu::always_inline]] inline DAT_RETURN pass_on_receive(WorkQueue& queue, DAT_COUNT count,
+                                                         const DAT_LMR_TRIPLET* local, const Post& post) {
+    const Work& work = prepare_counted(queue, post, post.flags == 0 ? 0 : quiet_trait(queue, post.flags));
+    if (const int cause = transport::post_receive(*queue.qp, id_of(work), as_segments(local),
+                                                  static_cast<std::uint32_t>(count))) [[unlikely]]
+        return withdraw(queue.slot(queue.tail), cause);
+    ++queue.tail;
     return DAT_SUCCESS;
 }
 
 [[gnu::always_inline]] inline DAT_RETURN submit_receive(WorkQueue& queue, DAT_COUNT count,
                                                         const DAT_LMR_TRIPLET* local, const Post& post) {
-    if (!has_room(queue)) [[unlikely]]
-        return queue_full;
-    const Work& work = prepare(queue, post, post.flags == 0 ? 0 : quiet_trait(queue, post.flags));
-    if (const int cause = transport::post_receive(*queue.qp, id_of(work), as_segments(local),
-                                                  static_cast<std::uint32_t>(count))) [[unlikely]]
-        return post_failure(cause);
-    ++queue.tail;
-    queue.posted[DAT_DTO_RECEIVE].add(post.length);
-    return DAT_SUCCESS;
+    return has_room(queue) ? pass_on_receive(queue, count, local, post) : queue_full;
+}
+
+/// Takes a queue's lock for the usual post: one segment and default flags, to an open queue with room.
+/// Anything else is left to the general functions, which test everything again.
+[[gnu::always_inline]] inline WorkQueue* enter_express(DAT_EP_HANDLE handle, bool receive, DAT_COUNT count,
+                                                       const DAT_LMR_TRIPLET* local, unsigned flags) {
+    Header& header = *static_cast<Header*>(handle);
+    SpinLock& lock = receive ? header.receive_lock : header.lock;
+    if (flags != 0 || !lock.try_lock()) [[unlikely]]
+        return nullptr;
+    if (count == 1 && (receive ? header.receive_express : header.express) == Express::posts &&
+        local != nullptr) [[likely]] {
+        WorkQueue& queue =
+            receive ? object_of<Endpoint>(header).receives : object_of<Endpoint>(header).requests;
+        if (queue.outstanding() < queue.depth) [[likely]]
+            return &queue;
+    }
+    lock.unlock();
+    return nullptr;
+}
+
+/// Posts a request that `enter_express` has admitted, and releases the lock.
+[[gnu::always_inline]] inline DAT_RETURN post_express(DAT_EP_HANDLE handle, WorkQueue& queue,
+                                                      unsigned operation, DAT_DTO_COOKIE cookie,
+                                                      SendRequest request) {
+    const std::lock_guard lock(static_cast<Header*>(handle)->lock, std::adopt_lock);
+    return pass_on(
+        queue, {operation, cookie, 0, request.length},
+        [&](std::uint64_t id, std::uint32_t send_flags) __attribute__((always_inline)) {
+            request.id = id;
+            request.flags = send_flags;
+            return transport::post_send(*queue.qp, request);
+        });
 }
 
 /// The common shape of every request with a list of local segments. `complete(ep, request)` checks and fills
@@ -137,6 +193,7 @@ post_request(DAT_EP_HANDLE handle, Opcode opcode, unsigned operation, DAT_COUNT 
     if (!holds<Endpoint>(header)) [[unlikely]]
         return bad_handle;
     WorkQueue& queue = object_of<Endpoint>(header).requests;
+    header.express = queue.mode == Mode::open ? Express::posts : Express::none;
     SendRequest request{0, opcode, 0, as_segments(local), static_cast<std::uint32_t>(count)};
     if (const DAT_RETURN invalid = measure(count, local, queue.max_segments, request.length)) [[unlikely]]
         return invalid;
@@ -252,8 +309,9 @@ DAT_RETURN Endpoint::hand_over(const RecordedReceive& receive) noexcept {
     return result;
 }
 
-DAT_RETURN ep_post_recv(DAT_EP_HANDLE handle, DAT_COUNT count, DAT_LMR_TRIPLET* local, DAT_DTO_COOKIE cookie,
-                        DAT_COMPLETION_FLAGS flags) {
+[[gnu::noinline]] static DAT_RETURN post_any_receive(DAT_EP_HANDLE handle, DAT_COUNT count,
+                                                     DAT_LMR_TRIPLET* local, DAT_DTO_COOKIE cookie,
+                                                     DAT_COMPLETION_FLAGS flags) {
     Header& header = *static_cast<Header*>(handle);
     const std::lock_guard lock(header.receive_lock);
     if (!holds<Endpoint>(header)) [[unlikely]]
@@ -261,16 +319,36 @@ DAT_RETURN ep_post_recv(DAT_EP_HANDLE handle, DAT_COUNT count, DAT_LMR_TRIPLET* 
     Endpoint& ep = object_of<Endpoint>(header);
     if (ep.receives.mode != Mode::open) [[unlikely]]
         return ep.post_receive_slowly(count, local, cookie, flags);
+    header.receive_express = Express::posts;
     Post post{DAT_DTO_RECEIVE, cookie, flags};
     if (const DAT_RETURN invalid = measure(count, local, ep.receives.max_segments, post.length)) [[unlikely]]
         return invalid;
     return submit_receive(ep.receives, count, local, post);
 }
 
-DAT_RETURN ep_post_send(DAT_EP_HANDLE handle, DAT_COUNT count, DAT_LMR_TRIPLET* local, DAT_DTO_COOKIE cookie,
+DAT_RETURN ep_post_recv(DAT_EP_HANDLE handle, DAT_COUNT count, DAT_LMR_TRIPLET* local, DAT_DTO_COOKIE cookie,
                         DAT_COMPLETION_FLAGS flags) {
+    WorkQueue* queue = enter_express(handle, true, count, local, flags);
+    if (queue == nullptr) [[unlikely]]
+        return post_any_receive(handle, count, local, cookie, flags);
+    const std::lock_guard lock(static_cast<Header*>(handle)->receive_lock, std::adopt_lock);
+    return pass_on_receive(*queue, 1, local, {DAT_DTO_RECEIVE, cookie, 0, local->segment_length});
+}
+
+[[gnu::noinline]] static DAT_RETURN post_any_send(DAT_EP_HANDLE handle, DAT_COUNT count,
+                                                  DAT_LMR_TRIPLET* local, DAT_DTO_COOKIE cookie,
+                                                  DAT_COMPLETION_FLAGS flags) {
     return post_request(handle, Opcode::send, DAT_DTO_SEND, count, local, cookie, flags,
                         [](const Ia&, SendRequest&) { return DAT_RETURN{DAT_SUCCESS}; });
+}
+
+DAT_RETURN ep_post_send(DAT_EP_HANDLE handle, DAT_COUNT count, DAT_LMR_TRIPLET* local, DAT_DTO_COOKIE cookie,
+                        DAT_COMPLETION_FLAGS flags) {
+    WorkQueue* queue = enter_express(handle, false, count, local, flags);
+    if (queue == nullptr) [[unlikely]]
+        return post_any_send(handle, count, local, cookie, flags);
+    return post_express(handle, *queue, DAT_DTO_SEND, cookie,
+                        {0, Opcode::send, 0, as_segments(local), 1, local->segment_length});
 }
 
 DAT_RETURN ep_post_send_with_invalidate(DAT_EP_HANDLE handle, DAT_COUNT count, DAT_LMR_TRIPLET* local,
@@ -285,11 +363,25 @@ DAT_RETURN ep_post_send_with_invalidate(DAT_EP_HANDLE handle, DAT_COUNT count, D
                         });
 }
 
+[[gnu::noinline]] static DAT_RETURN post_any_write(DAT_EP_HANDLE handle, DAT_COUNT count,
+                                                   DAT_LMR_TRIPLET* local, DAT_DTO_COOKIE cookie,
+                                                   const DAT_RMR_TRIPLET* remote,
+                                                   DAT_COMPLETION_FLAGS flags) {
+    return post_request(handle, Opcode::write, DAT_DTO_RDMA_WRITE, count, local, cookie, flags,
+                        [remote](const Ia&, SendRequest& request) { return aim_write(request, remote); });
+}
+
 DAT_RETURN ep_post_rdma_write(DAT_EP_HANDLE handle, DAT_COUNT count, DAT_LMR_TRIPLET* local,
                               DAT_DTO_COOKIE cookie, const DAT_RMR_TRIPLET* remote,
                               DAT_COMPLETION_FLAGS flags) {
-    return post_request(handle, Opcode::write, DAT_DTO_RDMA_WRITE, count, local, cookie, flags,
-                        [remote](const Ia&, SendRequest& request) { return aim_write(request, remote); });
+    const bool aimed =
+        count == 1 && local != nullptr && remote != nullptr && !is_shorter(*remote, local->segment_length);
+    WorkQueue* queue = aimed ? enter_express(handle, false, count, local, flags) : nullptr;
+    if (queue == nullptr) [[unlikely]]
+        return post_any_write(handle, count, local, cookie, remote, flags);
+    return post_express(handle, *queue, DAT_DTO_RDMA_WRITE, cookie,
+                        {0, Opcode::write, 0, as_segments(local), 1, local->segment_length,
+                         remote->virtual_address, remote->rmr_context});
 }
 
 DAT_RETURN ep_post_write_immediate(DAT_EP_HANDLE handle, DAT_COUNT count, const DAT_LMR_TRIPLET* local,

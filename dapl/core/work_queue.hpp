@@ -74,7 +74,11 @@ struct WorkQueue {
         flushing, ///< Posts complete at once as flushed.
     };
 
-    [[nodiscard]] std::uint32_t outstanding() const { return tail - head.load(std::memory_order_acquire); }
+    [[nodiscard]] std::uint32_t outstanding() const {
+        // In this order a post reads `tail` only once.
+        const std::uint32_t retired = head.load(std::memory_order_acquire);
+        return tail - retired;
+    }
     [[nodiscard]] Work& slot(std::uint32_t index) const { return ring.slots[index & ring.mask]; }
     /// Whether suppressed requests follow the last one that is sure to complete.
     [[nodiscard]] bool ends_unsignalled() const { return outstanding() != 0 && last_signalled != tail; }
@@ -95,7 +99,7 @@ struct WorkQueue {
 
     // The completing side. The store to `head` releases the slots before it to the posting side.
     alignas(cache_line) std::atomic<std::uint32_t> head{0};
-    /// Completions need more than the fast path does: they are early, discarded or datagrams.
+    /// Receives need more than the fast path does: they are early or datagrams.
     bool particular = false;
     bool datagrams = false;
     bool discarding = false; ///< Failures make no event: the work is being moved or abandoned.

@@ -1,4 +1,4 @@
-// The lock of the data path: one atomic exchange to take, one plain store to release.
+// The lock of the data path: one atomic instruction to take, one plain store to release.
 #pragma once
 
 #include <atomic>
@@ -42,20 +42,21 @@ private:
 
 class SpinLock {
 public:
-    bool try_lock() { return !held_.exchange(true, std::memory_order_acquire); }
+    bool try_lock() { return (held_.fetch_or(1, std::memory_order_acquire) & 1) == 0; }
     void lock() {
         if (!try_lock()) [[unlikely]]
             lock_contended();
     }
-    void unlock() { held_.store(false, std::memory_order_release); }
+    void unlock() { held_.store(0, std::memory_order_release); }
 
 private:
     [[gnu::noinline, gnu::cold]] void lock_contended() {
-        for (Backoff backoff; held_.load(std::memory_order_relaxed) || !try_lock();)
+        for (Backoff backoff; held_.load(std::memory_order_relaxed) != 0 || !try_lock();)
             backoff.pause();
     }
 
-    std::atomic<bool> held_{false};
+    // A whole word, because x86 can test and set a bit only in one of those.
+    std::atomic<unsigned> held_{0};
 };
 
 } // namespace dapl

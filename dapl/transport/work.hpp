@@ -99,10 +99,13 @@ enum class Status : std::uint32_t {
 
 /// Laid out like ibv_wc. After a failure only `id`, `status` and `qp_number` are valid.
 struct [[gnu::may_alias]] Completion {
-    static constexpr std::uint32_t has_immediate = 2;   ///< A write with immediate took this receive.
-    static constexpr std::uint32_t has_invalidated = 8; ///< The send invalidated the key in `value`.
+    static constexpr std::uint32_t has_immediate = 2; ///< A write with immediate took this receive.
+    /// On a connected queue pair, either bit says that the send invalidated the key in `value`. The first is
+    /// that of verbs, and the second the kernel's, which software drivers pass on untranslated.
+    static constexpr std::uint32_t has_invalidated = 8 | 4;
 
-    std::uint64_t id; ///< Zero for a request that the provider made for itself; the core ignores those.
+    /// Zero for a request that the provider made for itself, which may complete only by failing.
+    std::uint64_t id;
     Status status;
     std::uint32_t unused_opcode;
     std::uint32_t vendor_error;
