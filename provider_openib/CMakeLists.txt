@@ -1,5 +1,5 @@
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(VERBS REQUIRED IMPORTED_TARGET GLOBAL libibverbs>=1.12 librdmacm>=1.3)
+pkg_check_modules(VERBS REQUIRED IMPORTED_TARGET GLOBAL libibverbs>=1.14.37  librdmacm>=1.3)
 
 dapl_provider(daplopenib
     adapter_name.cpp async_events.cpp cm_channel.cpp congestion.cpp cq.cpp device.cpp pd.cpp port.cpp qp.cpp

@@ -5,11 +5,7 @@
 #include "provider_openib/congestion.hpp"
 #include "provider_openib/port.hpp"
 
-#include <unordered_set>
-
 namespace dapl::openib {
-
-class VerbsCq;
 
 struct Adapter {
     Adapter(Port opened, AsyncTarget& device, transport::DeviceEvents& receiver)
@@ -22,11 +18,10 @@ struct Adapter {
     transport::DeviceEvents& events;
     transport::DeviceInfo info; ///< Constant once the adapter is open.
 
+    /// All operations that we post, if the driver has the ibv_wr_* calls for them; else zero.
+    std::uint64_t send_operations = 0;
     /// Lowered when the device turns out to take less.
     std::uint32_t max_inline;
-    std::unordered_set<VerbsCq*> cqs;
-    /// Whether completions must be searched for Soft-RoCE's misplaced invalidation flag.
-    bool repairs_invalidations = false;
 };
 
 } // namespace dapl::openib

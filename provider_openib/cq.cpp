@@ -15,7 +15,8 @@ static_assert(sizeof(Completion) == sizeof(ibv_wc) && offsetof(Completion, id) =
               offsetof(Completion, value) == offsetof(ibv_wc, imm_data) &&
               offsetof(Completion, qp_number) == offsetof(ibv_wc, qp_num) &&
               offsetof(Completion, flags) == offsetof(ibv_wc, wc_flags));
-static_assert(Completion::has_immediate == IBV_WC_WITH_IMM && Completion::has_invalidated == IBV_WC_WITH_INV);
+static_assert(Completion::has_immediate == IBV_WC_WITH_IMM &&
+              (Completion::has_invalidated & IBV_WC_WITH_INV) != 0);
 
 namespace {
 
@@ -58,17 +59,16 @@ VerbsCq::Seat::~Seat() {
 }
 
 VerbsCq::VerbsCq(Adapter& adapter, int length)
-    : adapter_(adapter), length_(capped(length)), repairs_(adapter.repairs_invalidations),
+    : adapter_(adapter), length_(capped(length)),
       channel_(
           own(DAPL_VERB(ibv_create_comp_channel, adapter.port.context()), "create a completion channel")) {
     make_non_blocking(channel_->fd);
     queues_.push_back(make_queue(length_));
     choose_poll();
-    adapter_.cqs.insert(this);
 }
 
 VerbsCq::~VerbsCq() {
-    adapter_.cqs.erase(this);
+
     adapter_.async.forget(*this);
 }
 
@@ -169,18 +169,10 @@ bool VerbsCq::take_notification() noexcept {
     return taken;
 }
 
-void VerbsCq::repair_invalidations() noexcept {
-    repairs_ = true;
-    poll_ = poll_all;
-}
-
 void VerbsCq::choose_poll() noexcept {
     first_ = queues_.front().cq.get();
     next_polled_ = queues_.begin();
     poll_ = queues_.size() == 1 && !tracing() ? first_->context->ops.poll_cq : poll_all;
-    // Read after the store, so that repair_invalidations() in another thread is never undone.
-    if (repairs_)
-        poll_ = poll_all;
 }
 
 int VerbsCq::poll_all(ibv_cq* first, int capacity, ibv_wc* completions) noexcept {
@@ -194,11 +186,6 @@ int VerbsCq::poll_all(ibv_cq* first, int capacity, ibv_wc* completions) noexcept
         if (const int taken = ibv_poll_cq(cq, capacity - count, completions + count); taken > 0)
             count += traced("ibv_poll_cq", taken, cq, capacity - count);
     }
-    // Soft-RoCE hands over the kernel's flag, whose bit means a good checksum to libibverbs.
-    if (self.repairs_.load(std::memory_order_relaxed))
-        for (ibv_wc& completion : std::span(completions, static_cast<std::size_t>(count)))
-            if ((completion.wc_flags & IBV_WC_IP_CSUM_OK) != 0)
-                completion.wc_flags |= IBV_WC_WITH_INV;
     return count;
 }
 

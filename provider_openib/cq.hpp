@@ -6,7 +6,6 @@
 
 #include "provider_openib/adapter.hpp"
 
-#include <atomic>
 #include <list>
 #include <map>
 
@@ -54,12 +53,7 @@ public:
     bool take_notification() noexcept override;
 
     /// A count, or a negative number if the device has failed.
-    int poll(ibv_wc* completions, int capacity) noexcept {
-        return poll_.load(std::memory_order_relaxed)(first_, capacity, completions);
-    }
-
-    /// From now on repairs Soft-RoCE's invalidation flag. It may run beside a poll.
-    void repair_invalidations() noexcept;
+    int poll(ibv_wc* completions, int capacity) noexcept { return poll_(first_, capacity, completions); }
 
 private:
     using Poll = int(ibv_cq*, int, ibv_wc*);
@@ -76,14 +70,14 @@ private:
     static int poll_all(ibv_cq* first, int capacity, ibv_wc* completions) noexcept;
 
     // The driver's own function while there is just one plain queue, so that the usual poll tests nothing.
-    std::atomic<Poll*> poll_{poll_all};
+    Poll* poll_ = nullptr;
     ibv_cq* first_ = nullptr;
 
     Adapter& adapter_;
     int length_;
     /// The last request for a notification. A new queue repeats it even if it has been met since.
     std::optional<bool> armed_solicited_only_;
-    std::atomic<bool> repairs_;
+
     Owned<ibv_comp_channel> channel_;
     std::list<Queue> queues_;
     std::list<Queue>::iterator next_polled_;

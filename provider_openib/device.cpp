@@ -17,8 +17,23 @@ bool is_unsupported(int error) {
     return error == EOPNOTSUPP || error == EPROTONOSUPPORT || error == ENOSYS;
 }
 
+std::uint64_t probe_send_operations(ibv_pd* pd, ibv_cq* cq, const DeviceInfo& info) {
+    std::uint64_t operations = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ;
+    if (info.immediate_data)
+        operations |= IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
+    if (info.atomics)
+        operations |= IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+    if (info.pd_windows || info.qp_windows)
+        operations |= IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_SEND_WITH_INV;
+    const ibv_qp_init_attr smallest{.send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1}, .qp_type = IBV_QPT_RC};
+    const Owned<ibv_qp> qp(create_extended_qp(pd, smallest, operations));
+    return qp && ibv_qp_to_qp_ex(qp.get()) != nullptr ? operations : 0;
+}
+
 /// Verbs does not report these features, or reports the kernel's where the user-space driver lacks them.
-void probe_features(const Port& port, DeviceInfo& info) {
+void probe_features(Adapter& adapter) {
+    const Port& port = adapter.port;
+    DeviceInfo& info = adapter.info;
     const auto pd = own(DAPL_VERB(ibv_alloc_pd, port.context()), "create a protection domain");
     const auto cq =
         own(DAPL_VERB(ibv_create_cq, port.context(), 1, nullptr, nullptr, 0), "create a completion queue");
@@ -36,6 +51,8 @@ void probe_features(const Port& port, DeviceInfo& info) {
     // A driver that has the verb objects to the descriptor instead.
     info.dmabuf =
         Owned<ibv_mr>(DAPL_VERB(ibv_reg_dmabuf_mr, pd.get(), 0, 0, 0, -1, 0)) || !is_unsupported(errno);
+    info.max_windows = info.pd_windows || info.qp_windows ? port.limits().max_mw : 0;
+    adapter.send_operations = probe_send_operations(pd.get(), cq.get(), info);
 }
 
 void describe_identity(const Port& port, DeviceInfo& info) {
@@ -66,7 +83,7 @@ void describe_limits(const Port& port, DeviceInfo& info) {
     info.max_cq_depth = limits.max_cqe;
     info.max_pds = limits.max_pd;
     info.max_regions = limits.max_mr;
-    info.max_windows = info.pd_windows || info.qp_windows ? limits.max_mw : 0;
+
     info.max_srqs = limits.max_srq;
     info.max_srq_depth = limits.max_srq_wr;
     info.max_srq_segments = limits.max_srq_sge;
@@ -133,9 +150,9 @@ public:
         connector_ = by_socket ? make_socket_connector(adapter_) : make_rdma_connector(adapter_, *this);
         info.connection_method = by_socket ? "SCM" : "CMA";
         info.max_private_data = connector_->max_private_data();
-        probe_features(port, info);
         describe_identity(port, info);
         describe_limits(port, info);
+        probe_features(adapter_);
         info.attributes = {{Congestion::attribute, adapter_.congestion.offered()},
                            {"DAT_IB_GID_INDEX", std::to_string(port.gid().index)},
                            {"DAT_IB_GID_TABLE", port.gid_table()}};

@@ -111,13 +111,7 @@ std::unique_ptr<transport::Region> VerbsPd::register_dmabuf(int fd, std::uint64_
 
 std::unique_ptr<transport::Window> VerbsPd::create_window(transport::WindowScope scope) {
     const ibv_mw_type type = scope == transport::WindowScope::pd ? IBV_MW_TYPE_1 : IBV_MW_TYPE_2;
-    auto window =
-        std::make_unique<VerbsWindow>(own(DAPL_VERB(ibv_alloc_mw, get(), type), "create a memory window"));
-    if (type == IBV_MW_TYPE_2 && adapter_.port.is_soft_roce() &&
-        !std::exchange(adapter_.repairs_invalidations, true))
-        for (VerbsCq* cq : adapter_.cqs)
-            cq->repair_invalidations();
-    return window;
+    return std::make_unique<VerbsWindow>(own(DAPL_VERB(ibv_alloc_mw, get(), type), "create a memory window"));
 }
 
 std::unique_ptr<transport::Srq> VerbsPd::create_srq(int depth, int segments, transport::SrqEvents& events) {

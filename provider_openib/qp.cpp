@@ -38,9 +38,9 @@ VerbsQp::VerbsQp(Adapter& adapter, VerbsPd& pd, const transport::QpConfig& confi
                           srq_);
     if (!one_queue)
         send_seat_.emplace(static_cast<VerbsCq&>(*config.send_cq), requests, nullptr);
-    create(config, algorithm);
+    const bool extended = create(config, algorithm);
     initialise();
-    sender.attach(qp_.get());
+    sender.attach(qp_.get(), extended);
     receiver.attach(qp_.get());
     if (srq_ != nullptr)
         srq_->seats.insert(&*receive_seat_);
@@ -52,7 +52,7 @@ VerbsQp::~VerbsQp() {
     adapter_.async.forget(*this);
 }
 
-void VerbsQp::create(const transport::QpConfig& config, const std::string& algorithm) {
+bool VerbsQp::create(const transport::QpConfig& config, const std::string& algorithm) {
     const ibv_device_attr& limits = adapter_.port.limits();
     ibv_qp_init_attr wanted{.qp_context = static_cast<AsyncTarget*>(this),
                             .send_cq = (send_seat_ ? send_seat_ : receive_seat_)->cq(),
@@ -66,16 +66,19 @@ void VerbsQp::create(const transport::QpConfig& config, const std::string& algor
         wanted.cap.max_recv_sge = within(config.receive_segments, limits.max_sge);
     }
 
+    const bool extended = adapter_.send_operations != 0 && !config.datagram && algorithm.empty();
+
     // A device shows how much it can inline only by refusing more.
     constexpr std::uint32_t least_worth_trying = 16;
     for (std::uint32_t bytes = adapter_.max_inline;; bytes = bytes > least_worth_trying ? bytes / 2 : 0) {
         ibv_qp_init_attr attributes = wanted;
         attributes.cap.max_inline_data = bytes;
-        qp_.reset(adapter_.congestion.create_qp(pd_.get(), attributes, algorithm));
+        qp_.reset(extended ? create_extended_qp(pd_.get(), attributes, adapter_.send_operations)
+                           : adapter_.congestion.create_qp(pd_.get(), attributes, algorithm));
         if (qp_) {
             adapter_.max_inline = bytes;
             pd_.inlining.lower_to(bytes);
-            return;
+            return extended;
         }
         const int error = error_of(-1);
         if (error != EINVAL || bytes == 0)

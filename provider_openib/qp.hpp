@@ -43,7 +43,8 @@ public:
 
 private:
     void on_async_event(ibv_event_type type) override;
-    void create(const transport::QpConfig& config, const std::string& algorithm);
+    /// Says whether it was created for the ibv_wr_* calls.
+    bool create(const transport::QpConfig& config, const std::string& algorithm);
     void initialise();
 
     Adapter& adapter_;

@@ -33,27 +33,52 @@ int post_traced(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** refused) {
                   request->send_flags, request->num_sge);
 }
 
-} // namespace
-
-void Sender::attach(ibv_qp* qp) {
-    qp_ = qp;
-    post_ = tracing() ? post_traced : qp->context->ops.post_send;
-}
-
-inline int Sender::post(ibv_send_wr& request) noexcept {
-    const int result = post_(qp_, &request, &refused_);
-    return result == 0 ? 0 : on_failure(result);
-}
-
-int Sender::on_failure(int result) noexcept {
-    const int error = error_of(result);
-    if (std::exchange(refused_, nullptr) != nullptr)
-        return error;
+[[gnu::cold, gnu::noinline]] int on_failure(ibv_qp* qp, int result, bool refused) noexcept {
+    if (refused)
+        return error_of(result);
     // The driver has queued the request and failed to ring its doorbell. The request will complete, so it
     // counts as posted; failing the queue pair makes that happen.
     ibv_qp_attr failed{.qp_state = IBV_QPS_ERR};
-    DAPL_VERB(ibv_modify_qp, qp_, &failed, IBV_QP_STATE);
+    DAPL_VERB(ibv_modify_qp, qp, &failed, IBV_QP_STATE);
     return 0;
+}
+
+} // namespace
+
+void Sender::attach(ibv_qp* qp, bool extended) {
+    qp_ = qp;
+    extended_ = extended && !tracing() ? ibv_qp_to_qp_ex(qp) : nullptr;
+    post_ = tracing() ? post_traced : qp->context->ops.post_send;
+}
+
+[[gnu::noinline]] int Sender::post(ibv_send_wr& request) noexcept {
+    const int result = post_(qp_, &request, &refused_);
+    return result == 0 ? 0 : on_failure(qp_, result, std::exchange(refused_, nullptr) != nullptr);
+}
+
+/// Builds a send or write of one segment straight in the driver's queue, which saves it a conversion.
+[[gnu::always_inline]] inline int Sender::post_in_place(ibv_qp_ex* qp, const SendRequest& request) noexcept {
+    const transport::Segment& segment = *request.segments;
+    const auto begin = [&](unsigned flags) __attribute__((always_inline)) {
+        qp->wr_flags = flags;
+        ibv_wr_start(qp);
+        if (request.opcode == Opcode::send)
+            ibv_wr_send(qp);
+        else
+            ibv_wr_rdma_write(qp, request.remote_key, request.remote_address);
+    };
+    qp->wr_id = request.id;
+    if (inlining_.allows(request.length)) [[likely]] {
+        begin(request.flags | IBV_SEND_INLINE);
+        ibv_wr_set_inline_data(qp, reinterpret_cast<void*>(segment.address), segment.length);
+    } else {
+        begin(request.flags);
+        ibv_wr_set_sge(qp, segment.key, segment.address, segment.length);
+    }
+    const int result = ibv_wr_complete(qp);
+    return result == 0
+               ? 0
+               : on_failure(&qp->qp_base, result, result == ENOMEM || result == ENOSPC || result == EINVAL);
 }
 
 inline void Sender::prepare(const SendRequest& request, bool may_inline) noexcept {
@@ -66,8 +91,12 @@ inline void Sender::prepare(const SendRequest& request, bool may_inline) noexcep
         request_.send_flags |= IBV_SEND_INLINE;
 }
 
-inline int Sender::send(const SendRequest& request) noexcept {
+[[gnu::always_inline]] inline int Sender::send(const SendRequest& request) noexcept {
     const Opcode opcode = request.opcode;
+    if ((opcode == Opcode::send || opcode == Opcode::write) && request.segment_count == 1 &&
+        extended_ != nullptr) [[likely]]
+        return post_in_place(extended_, request);
+
     const bool atomic = opcode == Opcode::compare_swap || opcode == Opcode::fetch_add;
     prepare(request, !atomic && opcode != Opcode::read);
     if (atomic)
@@ -149,9 +178,13 @@ int Sender::bind_to_queue_pair(const BindRequest& request, VerbsWindow& window,
 
 namespace dapl::transport {
 
-int post_send(Qp& qp, const SendRequest& request) noexcept {
+// It only looks large: each caller keeps a small part. GCC warns because only the link can inline it.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wattributes"
+[[gnu::always_inline]] int post_send(Qp& qp, const SendRequest& request) noexcept {
     return static_cast<openib::VerbsQp&>(qp).sender.send(request);
 }
+#pragma GCC diagnostic pop
 
 int post_datagram(Qp& qp, const SendRequest& request, const DatagramPeer& peer) noexcept {
     return static_cast<openib::VerbsQp&>(qp).sender.send_datagram(request, peer);

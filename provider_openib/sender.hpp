@@ -11,7 +11,8 @@ constexpr std::uint32_t datagram_key = 0x78654321;
 class Sender {
 public:
     explicit Sender(const InlinePolicy& inlining) : inlining_(inlining) {}
-    void attach(ibv_qp* qp);
+    /// `extended` says whether the queue pair was created for the ibv_wr_* calls.
+    void attach(ibv_qp* qp, bool extended);
 
     int send(const transport::SendRequest& request) noexcept;
     int send_datagram(const transport::SendRequest& request, const transport::DatagramPeer& peer) noexcept;
@@ -21,7 +22,8 @@ public:
 
 private:
     int post(ibv_send_wr& request) noexcept;
-    [[gnu::cold, gnu::noinline]] int on_failure(int result) noexcept;
+    int post_in_place(ibv_qp_ex* qp, const transport::SendRequest& request) noexcept;
+
     void prepare(const transport::SendRequest& request, bool may_inline) noexcept;
     int bind_in_domain(const transport::BindRequest& request, VerbsWindow& window,
                        ibv_mw_bind_info to) noexcept;
@@ -30,6 +32,7 @@ private:
 
     int (*post_)(ibv_qp*, ibv_send_wr*, ibv_send_wr**) = nullptr;
     ibv_qp* qp_ = nullptr;
+    ibv_qp_ex* extended_ = nullptr;
     const InlinePolicy& inlining_;
     ibv_send_wr* refused_ = nullptr;
     ibv_send_wr request_{};

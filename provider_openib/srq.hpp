@@ -4,6 +4,8 @@
 #include "provider_openib/cq.hpp"
 #include "provider_openib/receiver.hpp"
 
+#include <unordered_set>
+
 namespace dapl::openib {
 
 class VerbsSrq final : public transport::Srq, private AsyncTarget {

@@ -43,21 +43,11 @@ public:
     }
 
     ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr& attributes, const std::string& algorithm) override {
-        ibv_qp_init_attr_ex extended{.qp_context = attributes.qp_context,
-                                     .send_cq = attributes.send_cq,
-                                     .recv_cq = attributes.recv_cq,
-                                     .srq = attributes.srq,
-                                     .cap = attributes.cap,
-                                     .qp_type = attributes.qp_type,
-                                     .sq_sig_all = attributes.sq_sig_all,
-                                     .comp_mask = IBV_QP_INIT_ATTR_PD,
-                                     .pd = pd};
+        ibv_qp_init_attr_ex extended = extended_attributes(pd, attributes);
         hns::QpAttributes own{.present = hns::QpAttributes::has_congestion,
                               .congestion =
                                   std::ranges::find(hns::algorithms, algorithm, &hns::Algorithm::name)->bit};
-        ibv_qp* qp = traced("hnsdv_create_qp", create_(pd->context, &extended, &own), pd, own.congestion);
-        attributes.cap = extended.cap;
-        return qp;
+        return traced("hnsdv_create_qp", create_(pd->context, &extended, &own), pd, own.congestion);
     }
 
 private:

@@ -41,6 +41,12 @@ void trace_call(const char* name, std::int64_t result,
     errno = error;
 }
 
+[[gnu::noinline]] int error_of(int result) noexcept {
+    if (result == -1)
+        return errno != 0 ? errno : EIO;
+    return result < 0 ? -result : result;
+}
+
 void throw_verb_error(int error, const std::string& action) {
     rlimit locked{};
     // A limit of zero is reported as a lack of permission.
@@ -56,6 +62,24 @@ void throw_verb_error(int error, const std::string& action) {
 void make_non_blocking(int fd) {
     if (fcntl(fd, F_SETFL, O_NONBLOCK) != 0)
         transport::throw_errno(errno, "make an event channel non-blocking");
+}
+
+ibv_qp_init_attr_ex extended_attributes(ibv_pd* pd, const ibv_qp_init_attr& attributes) {
+    return {.qp_context = attributes.qp_context,
+            .send_cq = attributes.send_cq,
+            .recv_cq = attributes.recv_cq,
+            .srq = attributes.srq,
+            .cap = attributes.cap,
+            .qp_type = attributes.qp_type,
+            .comp_mask = IBV_QP_INIT_ATTR_PD,
+            .pd = pd};
+}
+
+ibv_qp* create_extended_qp(ibv_pd* pd, const ibv_qp_init_attr& attributes, std::uint64_t operations) {
+    ibv_qp_init_attr_ex extended = extended_attributes(pd, attributes);
+    extended.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    extended.send_ops_flags = operations;
+    return DAPL_VERB(ibv_create_qp_ex, pd->context, &extended);
 }
 
 void Release::operator()(ibv_device** list) const {

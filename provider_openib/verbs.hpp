@@ -40,11 +40,7 @@ Result traced(const char* name, Result result, Arguments... arguments) noexcept 
 #define DAPL_VERB(function, ...) ::dapl::openib::traced(#function, function(__VA_ARGS__), __VA_ARGS__)
 
 /// The errno value behind a verb's result, which drivers give as itself, negated, or as -1 with errno set.
-inline int error_of(int result) {
-    if (result == -1)
-        return errno != 0 ? errno : EIO;
-    return result < 0 ? -result : result;
-}
+[[gnu::cold]] int error_of(int result) noexcept;
 
 /// Like throw_errno, but names the limit on locked memory where that may be the cause.
 [[noreturn]] void throw_verb_error(int error, const std::string& action);
@@ -81,5 +77,11 @@ Owned<Object> own(Object* created, const char* action) {
 }
 
 void make_non_blocking(int fd);
+
+/// The same attributes, for the verbs that take the extended structure.
+ibv_qp_init_attr_ex extended_attributes(ibv_pd* pd, const ibv_qp_init_attr& attributes);
+/// Like ibv_create_qp, for a queue pair that also takes the ibv_wr_* calls. Drivers size its requests by
+/// `operations`.
+ibv_qp* create_extended_qp(ibv_pd* pd, const ibv_qp_init_attr& attributes, std::uint64_t operations);
 
 } // namespace dapl::openib

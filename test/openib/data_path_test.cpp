@@ -75,7 +75,7 @@ bool poll_success(DAT_EVD_HANDLE evd) {
 
 TEST_CASE("posts, dequeues and a wait with an event ready allocate nothing and make no system call",
           "[data-path]") {
-    shim::reset(GENERATE("", "no-resize"));
+    shim::reset(GENERATE("", "no-resize,no-wr-calls"));
     Node node;
     const int at_start = allocations;
     // On a device without resize, the second link's completions come through a further hardware queue.

@@ -180,7 +180,8 @@ TEST_CASE("a shared queue that the device cannot enlarge stays usable", "[device
 TEST_CASE("messages go inline up to what the device and the user allow", "[device]") {
     const auto [traits, setting, most_words] = GENERATE(table<const char*, const char*, std::size_t>(
         {{"", "", 8}, {"small-inline", "", 2}, {"", "128", 16}}));
-    shim::reset(traits);
+    const std::string driver = GENERATE("", "no-wr-calls");
+    shim::reset(driver + "," + traits);
     const Variable limit("DAPL_MAX_INLINE", setting);
     Node node;
     const Link link = node.connect();
@@ -189,7 +190,7 @@ TEST_CASE("messages go inline up to what the device and the user allow", "[devic
 
     shim::take_calls();
     node.exchange(node.connect());
-    CHECK(std::ranges::count(shim::take_calls(), "ibv_create_qp") == 2);
+    CHECK(std::ranges::count(shim::take_calls(), driver.empty() ? "ibv_create_qp_ex" : "ibv_create_qp") == 2);
 }
 
 TEST_CASE("read-only memory can be registered", "[device]") {
@@ -208,7 +209,7 @@ TEST_CASE("read-only memory can be registered", "[device]") {
 
 TEST_CASE("device memory is a source and a target, and never goes inline", "[device]") {
     const bool as_dmabuf = GENERATE(true, false);
-    shim::reset(as_dmabuf ? "dmabuf" : "peer-memory");
+    shim::reset(std::string(as_dmabuf ? "dmabuf" : "peer-memory") + GENERATE("", ",no-wr-calls"));
     const DeviceMemory device;
     Node node;
     const Link link = node.connect();

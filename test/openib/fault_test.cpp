@@ -183,7 +183,7 @@ TEST_CASE("when locked memory runs out, the error names ulimit -l", "[credential
 
 TEST_CASE("a request that the driver queued but could not start completes once, as flushed",
           "[credentials]") {
-    shim::reset();
+    shim::reset(GENERATE("", "no-wr-calls"));
     Node node(socket_adapter());
     const Link link = node.connect();
     // Soft-RoCE's doorbell is a write, which the kernel refuses once the thread's credentials have changed.

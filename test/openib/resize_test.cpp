@@ -116,7 +116,7 @@ TEST_CASE("300 resizes during 10,000 messages keep them all, in order", "[any-de
 }
 
 TEST_CASE("the same holds where the driver cannot resize", "[resize]") {
-    shim::reset("no-resize");
+    shim::reset("no-resize,no-wr-calls");
     Node node;
     resize_under_traffic(node);
 }

@@ -49,6 +49,7 @@ State& state() {
 }
 
 ibv_context_ops driver;
+ibv_qp* (*driver_create_qp)(ibv_context*, ibv_qp_init_attr_ex*);
 std::atomic<int> inlined{0};
 std::atomic<void (*)(bool)> post_observer{nullptr};
 /// What the libraries call among themselves is passed through.
@@ -138,22 +139,63 @@ Object* remember(Object* created, Object* State::*newest) {
     return created;
 }
 
-int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** refused) {
-    inlined += (request->send_flags & IBV_SEND_INLINE) != 0 ? 1 : 0;
+/// Gives libibverbs the kernel's descriptor back for a call that names it.
+class KernelEvents {
+public:
+    explicit KernelEvents(ibv_context* context) : context_(context), watched_(context->async_fd) {
+        const std::lock_guard lock(state().mutex);
+        context->async_fd = state().sources.at(context).kernel;
+    }
+    KernelEvents(const KernelEvents&) = delete;
+    KernelEvents& operator=(const KernelEvents&) = delete;
+    ~KernelEvents() { context_->async_fd = watched_; }
+
+private:
+    ibv_context* context_;
+    int watched_;
+};
+
+template <class Post>
+int observed(unsigned flags, Post post) {
+    inlined += (flags & IBV_SEND_INLINE) != 0 ? 1 : 0;
     const auto observer = post_observer.load();
     if (observer != nullptr)
         observer(true);
-    const int result = driver.post_send(qp, request, refused);
+    const int result = post();
     if (observer != nullptr)
         observer(false);
     return result;
 }
 
+bool inlines_too_much(const ibv_qp_cap& wanted) {
+    return has("small-inline") && wanted.max_inline_data > small_inline;
+}
+
+ibv_qp* create_extended_qp(ibv_context* context, ibv_qp_init_attr_ex* attributes) {
+    const KernelEvents events(context);
+    const int refusal = has("no-wr-calls") ? EOPNOTSUPP : inlines_too_much(attributes->cap) ? EINVAL : 0;
+    ibv_qp* qp = intercept("ibv_create_qp_ex", Kind::creates, refusal,
+                           [&] { return driver_create_qp(context, attributes); });
+    if (qp != nullptr) {
+        static const auto complete = ibv_qp_to_qp_ex(qp)->wr_complete;
+        ibv_qp_to_qp_ex(qp)->wr_complete = [](ibv_qp_ex* posted) {
+            return observed(posted->wr_flags, [posted] { return complete(posted); });
+        };
+    }
+    return remember(qp, &State::newest_qp);
+}
+
 /// The verbs that libibverbs' header calls through the context.
 void intercept_operations(ibv_context* context) {
     static std::once_flag once;
-    std::call_once(once, [context] { driver = context->ops; });
-    context->ops.post_send = post_send;
+    std::call_once(once, [context] {
+        driver = context->ops;
+        driver_create_qp = verbs_get_ctx(context)->create_qp_ex;
+    });
+    verbs_get_ctx(context)->create_qp_ex = create_extended_qp;
+    context->ops.post_send = [](ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** refused) {
+        return observed(request->send_flags, [&] { return driver.post_send(qp, request, refused); });
+    };
     context->ops.req_notify_cq = [](ibv_cq* cq, int solicited) {
         // Like a release, it is not among the calls that can run out of anything.
         return intercept("ibv_req_notify_cq", Kind::releases, 0,
@@ -177,22 +219,6 @@ void add_event_source(ibv_context* context) {
     const std::lock_guard lock(state().mutex);
     state().sources.emplace(context, source);
 }
-
-/// Gives libibverbs the kernel's descriptor back for a call that names it.
-class KernelEvents {
-public:
-    explicit KernelEvents(ibv_context* context) : context_(context), watched_(context->async_fd) {
-        const std::lock_guard lock(state().mutex);
-        context->async_fd = state().sources.at(context).kernel;
-    }
-    KernelEvents(const KernelEvents&) = delete;
-    KernelEvents& operator=(const KernelEvents&) = delete;
-    ~KernelEvents() { context_->async_fd = watched_; }
-
-private:
-    ibv_context* context_;
-    int watched_;
-};
 
 /// An event that the kernel did not report must not be acknowledged to it.
 thread_local bool holds_raised_event = false;
@@ -391,8 +417,8 @@ int ibv_resize_cq(ibv_cq* cq, int length) {
 
 ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) {
     const KernelEvents events(pd->context);
-    const bool too_much = has("small-inline") && attributes->cap.max_inline_data > small_inline;
-    return remember(intercept("ibv_create_qp", Kind::creates, too_much ? EINVAL : 0,
+
+    return remember(intercept("ibv_create_qp", Kind::creates, inlines_too_much(attributes->cap) ? EINVAL : 0,
                               [&] { return REAL(ibv_create_qp)(pd, attributes); }),
                     &State::newest_qp);
 }

@@ -13,6 +13,7 @@ namespace shim {
 
 /// Forgets the record and all faults. Devices opened from now on have these traits, with commas between:
 ///   no-resize, no-windows, no-srq, no-srq-resize, no-atomics   the device lacks that
+///   no-wr-calls    its driver lacks ibv_wr_*
 ///   small-inline   it refuses to inline more than 16 bytes
 ///   small-cq       its completion queues hold at most 255 entries
 ///   dmabuf         it takes a memfd for a dma-buf
