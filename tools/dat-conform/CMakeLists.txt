@@ -6,7 +6,7 @@ target_include_directories(dat_conform_protocol PUBLIC ${PROJECT_SOURCE_DIR})
 
 # Everything but the listed checks; the project's reliability tests link other checks to it.
 add_library(dat_conform_runner OBJECT
-    fixture.cpp limits.cpp main.cpp process.cpp report.cpp session.cpp transaction.cpp trial.cpp)
+    fixture.cpp limits.cpp main.cpp process.cpp report.cpp session.cpp side.cpp transaction.cpp trial.cpp)
 target_compile_definitions(dat_conform_runner PRIVATE DAT_CONFORM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(dat_conform_runner
     PUBLIC dat_conform_protocol dapl_tools_common Threads::Threads

@@ -14,18 +14,25 @@ namespace conform {
 // Notes the call for the report of a crash or hang, and fails the check if the library lacks it.
 void* enter_call(const char* name, std::atomic<void*>& address);
 
-template <class Function>
-struct Call {
-    const char* name;
-    std::atomic<void*> address{};
+template <class Function, const char* name, class... Arguments>
+DAT_RETURN call_by_name(Arguments... arguments) {
+    static std::atomic<void*> address;
+    return reinterpret_cast<Function*>(enter_call(name, address))(arguments...);
+}
 
-    operator Function*() { return reinterpret_cast<Function*>(enter_call(name, address)); }
-};
+template <const char* name, class... Arguments>
+constexpr auto stand_in(DAT_RETURN (*)(Arguments...)) {
+    return &call_by_name<DAT_RETURN(Arguments...), name, Arguments...>;
+}
+
+template <const char* name>
+constexpr auto stand_in(DAT_RETURN (*)(DAT_HANDLE, DAT_EXTENDED_OP, ...)) {
+    return [](auto... arguments) { return call_by_name<decltype(::dat_extension_op), name>(arguments...); };
+}
 
 #define DAT_CALL(function)                                                                                   \
-    inline constinit Call<decltype(::function)> function {                                                   \
-#function                                                                                            \
-    }
+    inline constexpr char function##_name[] = #function;                                                     \
+    inline constexpr auto function = stand_in<function##_name>(decltype(&::function){})
 
 DAT_CALL(dat_cno_create);
 DAT_CALL(dat_cno_fd_create);

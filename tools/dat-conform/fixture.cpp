@@ -1,30 +1,14 @@
+// Event dispatchers, buffers, endpoints and adapters as the checks use them.
 #include "tools/dat-conform/fixture.hpp"
 
-#include "tools/dat-conform/process.hpp"
+#include "tools/common/address.hpp"
 
 #include <algorithm>
-#include <csignal>
 #include <cstring>
-#include <ctime>
-#include <dirent.h>
-#include <fcntl.h>
-#include <pthread.h>
-#include <sched.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 namespace conform {
 namespace {
-
-// Each check has its own block of qualifiers, so that checks that run at once never meet. The blocks lie
-// below the ephemeral ports, also for providers that add 1000.
-constexpr DAT_CONN_QUAL first_qualifier = 10000, qualifiers_per_check = 64;
-constexpr unsigned longest_patience = 60;
-
-DAT_TIMEOUT patience_microseconds;
-DAT_CONN_QUAL qualifier_block;
-std::atomic<DAT_CONN_QUAL> qualifiers_used;
 
 std::uint64_t pattern_word(std::uint64_t seed, std::size_t index) {
     const std::uint64_t mixed = (seed * 0xD1B54A32D192ED03 + index + 1) * 0x9E3779B97F4A7C15;
@@ -60,60 +44,11 @@ void expect_bytes(const Buffer& buffer, const std::uint64_t* seed, std::size_t f
     }
 }
 
-std::vector<int> numbers_in(const char* folder, int* own_descriptor = nullptr) {
-    const std::unique_ptr<DIR, int (*)(DIR*)> entries(opendir(folder), closedir);
-    if (!entries)
-        fail(std::string("cannot read ") + folder);
-    if (own_descriptor != nullptr)
-        *own_descriptor = dirfd(entries.get());
-    std::vector<int> numbers;
-    while (const dirent* entry = readdir(entries.get()))
-        if (entry->d_name[0] != '.')
-            numbers.push_back(std::stoi(entry->d_name));
-    return numbers;
-}
-
-bool sleeps(pid_t thread) {
-    const std::string path = "/proc/self/task/" + std::to_string(thread) + "/stat";
-    const dapl::tools::Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-    char text[128] = {};
-    return read(file.get(), text, sizeof text - 1) > 0 && std::strstr(text, ") S ") != nullptr;
-}
-
 void* private_data(std::string_view data) {
     return data.empty() ? nullptr : const_cast<char*>(data.data());
 }
 
 } // namespace
-
-DAT_TIMEOUT patience() {
-    return patience_microseconds;
-}
-
-std::int64_t microseconds_now() {
-    timespec now{};
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1'000'000 + now.tv_nsec / 1000;
-}
-
-void pause_for(DAT_TIMEOUT microseconds) {
-    timespec left{microseconds / 1'000'000, microseconds % 1'000'000 * 1000L};
-    while (nanosleep(&left, &left) != 0) {
-    }
-}
-
-void await(const char* what, const std::function<bool()>& condition, Here here) {
-    const std::int64_t start = microseconds_now();
-    while (!condition()) {
-        const std::int64_t waited = microseconds_now() - start;
-        if (waited > patience())
-            fail(std::string("expected ") + what + ", but waited in vain", here);
-        if (waited < 2000)
-            sched_yield();
-        else
-            pause_for(200);
-    }
-}
 
 DAT_EVENT Evd::next(Here here) const {
     DAT_EVENT event{};
@@ -129,8 +64,17 @@ DAT_EVENT Evd::expect(int event_number, Here here) const {
     return event;
 }
 
+Completion Evd::any_completion(Here here) const {
+    const DAT_EVENT event = next(here);
+    const Completion& done = event.event_data.dto_completion_event_data;
+    // OFED numbers some failures as extension events. One check holds that against it; the rest go on.
+    if (static_cast<int>(event.event_number) != DAT_IB_DTO_EVENT || done.status == DAT_DTO_SUCCESS)
+        expect_equal("the next event", Shown(event.event_number), Shown(DAT_DTO_COMPLETION_EVENT), here);
+    return done;
+}
+
 Completion Evd::completion(std::uint64_t number, DAT_DTO_COMPLETION_STATUS status, Here here) const {
-    const Completion done = expect(DAT_DTO_COMPLETION_EVENT, here).event_data.dto_completion_event_data;
+    const Completion done = any_completion(here);
     expect_equal("the completion's status", Shown(done.status), Shown(status), here);
     expect_equal("the completion's cookie", Shown(done.user_cookie.as_64), Shown(number), here);
     return done;
@@ -315,6 +259,17 @@ DAT_EP_PARAM Endpoint::query(Here here) const {
     return param;
 }
 
+void expect_local_error(const Adapter& ia, Evd evd, DAT_DTO_COMPLETION_STATUS status, Here here) {
+    const DAT_DTO_COMPLETION_STATUS reported = evd.any_completion(here).status;
+    if (reported != DAT_DTO_ERR_LOCAL_EP || ia.in_software())
+        expect_equal("the completion's status", Shown(reported), Shown(status), here);
+}
+
+void expect_remote_refusal(const Endpoint& endpoint, Here here) {
+    endpoint.requests.completion(0, DAT_DTO_ERR_REMOTE_ACCESS, here);
+    endpoint.expect(DAT_CONNECTION_EVENT_BROKEN, here);
+}
+
 DAT_CR_ARRIVAL_EVENT_DATA ServicePoint::arrival(Here here) const {
     return evd.expect(DAT_CONNECTION_REQUEST_EVENT, here).event_data.cr_arrival_event_data;
 }
@@ -432,10 +387,11 @@ Endpoint Adapter::endpoint(const Shape& shape, Here here) {
 }
 
 DAT_SRQ_HANDLE Adapter::srq(int depth, Here here) {
-    require(attributes.max_srqs > 0, "shared receive queues (max_srqs)");
     DAT_SRQ_ATTR wanted{depth, 1, DAT_SRQ_LW_DEFAULT};
     DAT_SRQ_HANDLE made = nullptr;
-    expect_result("dat_srq_create", dat_srq_create(handle, pz(here), &wanted, &made), DAT_SUCCESS, here);
+    const DAT_RETURN result = dat_srq_create(handle, pz(here), &wanted, &made);
+    require(result == DAT_SUCCESS || attributes.max_srqs > 0, "shared receive queues (max_srqs)");
+    expect_result("dat_srq_create", result, DAT_SUCCESS, here);
     return made;
 }
 
@@ -445,165 +401,13 @@ ServicePoint Adapter::listen(int backlog, const Listen& create, Here here) {
     for (DAT_CONN_QUAL tried = 0;
          tried < qualifiers_per_check && (is(result, DAT_CONN_QUAL_IN_USE) || is(result, DAT_PORT_IN_USE));
          ++tried) {
-        made.target =
-            target_at(attributes.ia_address_ptr, qualifier_block + qualifiers_used++ % qualifiers_per_check);
+        made.target = target_at(attributes.ia_address_ptr, next_qualifier());
         result = create ? create(made.target.qualifier, made.evd, &made.handle)
                         : dat_psp_create(handle, made.target.qualifier, made.evd, DAT_PSP_CONSUMER_FLAG,
                                          &made.handle);
     }
     expect_result("creating a service point", result, DAT_SUCCESS, here);
     return made;
-}
-
-Background::Background(std::function<void()> work) : work_(std::move(work)) {
-    const auto run = [](void* argument) -> void* {
-        auto& self = *static_cast<Background*>(argument);
-        self.id_ = gettid();
-        self.work_();
-        self.finished_ = true;
-        return nullptr;
-    };
-    if (pthread_create(&thread, nullptr, run, this) != 0)
-        fail("the check cannot start a thread");
-}
-
-void Background::await_asleep(Here here) const {
-    // A thread also sleeps for a moment on a lock, so one sighting is not enough.
-    int sightings = 0;
-    const auto asleep = [&] {
-        if (finished_)
-            fail("expected the call to block, but it returned", here);
-        pause_for(2000);
-        sightings = id_ != 0 && sleeps(id_) ? sightings + 1 : 0;
-        return sightings == 5;
-    };
-    await("the waiting thread to sleep", asleep, here);
-}
-
-void Background::join() {
-    if (!std::exchange(joined_, true))
-        pthread_join(thread, nullptr);
-}
-
-Child::Child(const std::function<void()>& work) : id(fork()) {
-    if (id < 0)
-        fail("the check cannot fork");
-    if (id > 0)
-        return;
-    try {
-        work();
-    } catch (const std::exception& error) {
-        fail(error.what());
-    }
-    _exit(0);
-}
-
-int Child::await_change() {
-    int status = 0;
-    while (waitpid(id, &status, WUNTRACED) < 0 && errno == EINTR) {
-    }
-    if (!WIFSTOPPED(status))
-        id = 0;
-    return status;
-}
-
-void Child::kill() {
-    while (id > 0) {
-        ::kill(id, SIGKILL);
-        await_change();
-    }
-}
-
-Side::Side(const Assignment& assignment)
-    : adapter(assignment.adapter), argument(assignment.argument), active(assignment.active),
-      passive(!active) {
-    patience_microseconds = std::min(assignment.time_limit, 3 * longest_patience) * (1'000'000 / 3);
-    const auto position =
-        std::ranges::find(all_checks(), assignment.check->body, &Check::body) - all_checks().begin();
-    qualifier_block = first_qualifier + position * qualifiers_per_check;
-}
-
-Side::~Side() = default;
-
-Adapter& Side::ia(Here here) {
-    if (!ia_)
-        ia_ = std::make_unique<Adapter>(adapter, here);
-    return *ia_;
-}
-
-void Side::sync() {
-    tell_bytes("", 0);
-    hear_bytes(nullptr, 0);
-}
-
-void Side::tell_bytes(const void* data, std::size_t size) {
-    send_to_other_end({static_cast<const char*>(data), size});
-}
-
-void Side::hear_bytes(void* data, std::size_t size) {
-    const std::string bytes = receive_from_other_end();
-    if (bytes.size() != size)
-        fail("the two ends of the check are out of step");
-    bytes.copy(static_cast<char*>(data), size);
-}
-
-bool Side::told_something() const {
-    return other_end_has_spoken();
-}
-
-ServicePoint Side::rendezvous(int backlog, const Listen& create, Here here) {
-    Adapter& opened = ia(here);
-    if (active)
-        return {hear<Target>()};
-    const ServicePoint point = opened.listen(backlog, create, here);
-    tell(point.target);
-    return point;
-}
-
-void Side::join(const Endpoint& endpoint, Here here) {
-    if (meeting_.target.qualifier == 0)
-        meeting_ = rendezvous(8, {}, here);
-    if (active)
-        endpoint.connect(meeting_.target, {}, patience(), here);
-    else
-        endpoint.accept(meeting_.request(here), {}, here);
-    endpoint.established(here);
-    sync();
-}
-
-Endpoint Side::connected(const Shape& shape, Here here) {
-    const Endpoint endpoint = ia(here).endpoint(shape, here);
-    join(endpoint, here);
-    return endpoint;
-}
-
-void Side::converse(const Endpoint& endpoint, Here here) {
-    const Buffer both = ia(here).buffer(2 * KiB, all_rights, endpoint.query(here).pz_handle, here);
-    const Buffer in = both.slot(0, KiB), out = both.slot(1, KiB);
-    out.fill(active ? 1 : 2);
-    endpoint.recv(in, 1, here);
-    sync();
-    endpoint.send(out, 2, plain, here);
-    endpoint.requests.completion(2, DAT_DTO_SUCCESS, here);
-    endpoint.receives.completion(1, DAT_DTO_SUCCESS, here);
-    in.expect(active ? 2 : 1, 0, here);
-    sync();
-}
-
-void expect_remote_refusal(const Endpoint& endpoint, Here here) {
-    endpoint.requests.completion(0, DAT_DTO_ERR_REMOTE_ACCESS, here);
-    endpoint.expect(DAT_CONNECTION_EVENT_BROKEN, here);
-}
-
-std::vector<int> open_descriptors() {
-    int own = -1;
-    std::vector<int> descriptors = numbers_in("/proc/self/fd", &own);
-    std::erase(descriptors, own);
-    return descriptors;
-}
-
-int thread_count() {
-    return static_cast<int>(numbers_in("/proc/self/task").size());
 }
 
 } // namespace conform

@@ -11,6 +11,7 @@
 #include <netinet/in.h>
 #include <string_view>
 #include <sys/types.h>
+#include <utility>
 
 namespace conform {
 
@@ -35,6 +36,10 @@ void pause_for(DAT_TIMEOUT microseconds);
 // Tries the condition, yielding in between, until it holds; fails when patience runs out.
 void await(const char* what, const std::function<bool()>& condition, Here here = {});
 
+// The qualifiers set aside for this check, in turn.
+inline constexpr DAT_CONN_QUAL qualifiers_per_check = 48;
+DAT_CONN_QUAL next_qualifier();
+
 inline DAT_CONTEXT cookie(std::uint64_t number) {
     return {.as_64 = number};
 }
@@ -45,6 +50,7 @@ struct Evd {
 
     DAT_EVENT next(Here here = {}) const;
     DAT_EVENT expect(int event_number, Here here = {}) const;
+    Completion any_completion(Here here = {}) const;
     Completion completion(std::uint64_t number = 0, DAT_DTO_COMPLETION_STATUS status = DAT_DTO_SUCCESS,
                           Here here = {}) const;
     // The event with which a connection ends when its peer fails: DISCONNECTED or BROKEN.
@@ -163,6 +169,7 @@ public:
     // The value of a provider-specific attribute; empty if there is none.
     [[nodiscard]] std::string_view named(std::string_view attribute) const;
     [[nodiscard]] bool has(std::string_view attribute) const { return named(attribute) == "TRUE"; }
+    [[nodiscard]] bool in_software() const { return named("DAT_IB_PROVIDER_NAME") == "SOFT"; }
     [[nodiscard]] DAT_EP_ATTR endpoint_attributes(int depth = 64) const;
 
     DAT_PZ_HANDLE pz(Here here = {});
@@ -211,6 +218,12 @@ private:
     std::atomic<bool> finished_{false};
     bool joined_ = false;
 };
+
+// A library may keep things for each thread that has used it, until that thread ends. Checks on leaks
+// therefore do their work on a thread that has ended by the time they count.
+inline void on_own_thread(std::function<void()> work) {
+    Background(std::move(work)).join();
+}
 
 // A forked process, killed at the end of its scope. It may speak for its parent's end of the check.
 class Child {
@@ -274,6 +287,10 @@ private:
 
 // Expects the request just posted to be refused by the peer, and the connection to break.
 void expect_remote_refusal(const Endpoint& endpoint, Here here = {});
+
+// Expects a completion with this status, or on a device with LOCAL_EP: Soft-RoCE, for one, reports a bad
+// local key and a short receive alike as a fault of the queue pair.
+void expect_local_error(const Adapter& ia, Evd evd, DAT_DTO_COMPLETION_STATUS status, Here here = {});
 
 // What this process holds, for checks on leaks.
 std::vector<int> open_descriptors();

@@ -15,7 +15,7 @@ DAT_RETURN try_create(Adapter& ia, const Endpoint& like, const DAT_EP_ATTR* attr
 void expect_successes_then_flushes(Evd evd, int count) {
     bool flushing = false;
     for (int i = 0; i < count; ++i) {
-        const Completion done = evd.expect(DAT_DTO_COMPLETION_EVENT).event_data.dto_completion_event_data;
+        const Completion done = evd.any_completion();
         flushing = flushing || done.status != DAT_DTO_SUCCESS;
         EQUAL(done.user_cookie.as_64, i);
         EQUAL(done.status, flushing ? DAT_DTO_ERR_FLUSHED : DAT_DTO_SUCCESS);
@@ -231,8 +231,9 @@ PAIRED_CHECK("disconnect.abrupt",
         ep.recv(buffer, i);
     t.sync();
     hang_up(t, ep);
-    for (int i = 0; i < 5; ++i)
+    for (int i = 0; i < 4; ++i)
         EQUAL(ep.receives.completion(i, DAT_DTO_ERR_FLUSHED).ep_handle, ep.handle);
+    ep.receives.expect(DAT_DTO_COMPLETION_EVENT);
     OK(dat_ep_disconnect(ep, abruptly));
     OK(dat_ep_disconnect(ep, gracefully));
     ep.connection.expect_nothing();

@@ -88,7 +88,7 @@ PAIRED_CHECK("atomic.protected",
         const Buffer target = t.ia().buffer(16, aligned ? all_rights : atomic_rights);
         const DAT_RMR_TRIPLET remote = t.exchange(target.part(aligned ? 0 : 4, 8).remote());
         if (t.active && post_add(ep, 1, t.ia().buffer(8), remote) == DAT_SUCCESS) {
-            const auto status = ep.requests.next().event_data.dto_completion_event_data.status;
+            const auto status = ep.requests.any_completion().status;
             HOLDS(aligned ? status == DAT_DTO_ERR_REMOTE_ACCESS : status != DAT_DTO_SUCCESS);
         }
         t.sync();

@@ -58,11 +58,9 @@ void expect_guarded(Side& t, const std::function<DAT_RMR_TRIPLET(std::uint8_t*)>
 }
 
 // A library may refuse a bad local segment in the post, or in its completion.
-void expect_local_refusal(DAT_RETURN posted, DAT_RETURN_TYPE at_once, Evd evd, Here here = {}) {
-    if (posted == DAT_SUCCESS)
-        evd.completion(0, DAT_DTO_ERR_LOCAL_PROTECTION, here);
-    else
-        expect_result("the post", posted, at_once, here);
+void expect_local_refusal(const Adapter& ia, DAT_RETURN posted, DAT_RETURN_TYPE at_once, Evd evd) {
+    posted == DAT_SUCCESS ? expect_local_error(ia, evd, DAT_DTO_ERR_LOCAL_PROTECTION)
+                          : GIVES(posted, at_once);
 }
 
 // The segment is too long to be sent inline, which would need no key.
@@ -72,7 +70,7 @@ void expect_not_sent(Side& t, DAT_RETURN_TYPE at_once, const std::function<DAT_L
     ep.recv(target, 1);
     t.sync();
     if (t.active)
-        expect_local_refusal(ep.try_send(source()), at_once, ep.requests);
+        expect_local_refusal(t.ia(), ep.try_send(source()), at_once, ep.requests);
     t.sync();
     target.expect_untouched();
 }
@@ -256,7 +254,7 @@ PAIRED_CHECK("protect.free-under-writes",
     buffer.fill(1);
     await("a write to fail", [&] {
         ep.write(buffer, remote);
-        return ep.requests.next().event_data.dto_completion_event_data.status != DAT_DTO_SUCCESS;
+        return ep.requests.any_completion().status != DAT_DTO_SUCCESS;
     });
     t.sync();
 }
@@ -293,10 +291,10 @@ PAIRED_CHECK("protect.local-rights", "Neither a read nor a message lands in a re
     const Endpoint reader = t.connected(), receiver = t.connected();
     if (t.passive)
         return receiver.send(open);
-    expect_local_refusal(reader.try_read(closed, remote), DAT_PRIVILEGES_VIOLATION, reader.requests);
+    expect_local_refusal(t.ia(), reader.try_read(closed, remote), DAT_PRIVILEGES_VIOLATION, reader.requests);
     const DAT_RETURN posted = receiver.try_recv(closed);
     if (posted == DAT_SUCCESS)
-        HOLDS(receiver.receives.next().event_data.dto_completion_event_data.status != DAT_DTO_SUCCESS);
+        HOLDS(receiver.receives.any_completion().status != DAT_DTO_SUCCESS);
     else
         GIVES(posted, DAT_PRIVILEGES_VIOLATION);
     closed.expect_untouched();
@@ -304,7 +302,7 @@ PAIRED_CHECK("protect.local-rights", "Neither a read nor a message lands in a re
 
 CHECK("protect.unguessable-keys",
       "Where software makes the keys, counting does not lead from one to the next") {
-    require(t.ia().named("DAT_IB_PROVIDER_NAME") == "SOFT", "keys made in software: its device chooses them");
+    require(t.ia().in_software(), "keys made in software: its device chooses them");
     std::uint8_t* memory = t.ia().memory(page);
     std::vector<DAT_RMR_CONTEXT> steps;
     for (DAT_RMR_CONTEXT last = 0; steps.size() < 64;) {

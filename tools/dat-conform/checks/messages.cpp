@@ -161,10 +161,10 @@ PAIRED_CHECK("send.too-long",
     if (t.active) {
         buffer.fill(1);
         ep.send(buffer.part(0, 101));
-        HOLDS(ep.requests.next().event_data.dto_completion_event_data.status != DAT_DTO_SUCCESS);
+        HOLDS(ep.requests.any_completion().status != DAT_DTO_SUCCESS);
         return ep.connection.expect_end();
     }
-    ep.receives.completion(1, DAT_DTO_ERR_LOCAL_LENGTH);
+    expect_local_error(t.ia(), ep.receives, DAT_DTO_ERR_LOCAL_LENGTH);
     ep.receives.completion(2, DAT_DTO_ERR_FLUSHED);
     ep.expect(DAT_CONNECTION_EVENT_BROKEN);
     buffer.part(100, KiB).expect_untouched();

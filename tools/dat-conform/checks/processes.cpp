@@ -64,8 +64,7 @@ PAIRED_CHECK("process.threads-post", "Threads may post to one endpoint at once")
     threads.clear();
     std::uint64_t next[posters] = {};
     for (int i = 0; i < posters * each; ++i) {
-        const Completion done =
-            (t.active ? ep.requests : ep.receives).next().event_data.dto_completion_event_data;
+        const Completion done = (t.active ? ep.requests : ep.receives).any_completion();
         EQUAL(done.status, DAT_DTO_SUCCESS);
         HOLDS(done.user_cookie.as_64 < std::uint64_t{posters} * each);
         const std::uint64_t number = slots.word(done.user_cookie.as_64);
@@ -168,11 +167,11 @@ CHECK("process.no-leaks", "Rounds of open, connect and close leave no descriptor
         one.established();
         other.established();
     };
-    round();
+    on_own_thread(round);
     const std::size_t descriptors = open_descriptors().size();
     const int threads = thread_count();
     for (int i = 0; i < 5; ++i)
-        round();
+        on_own_thread(round);
     await("no more descriptors than after the first round",
           [&] { return open_descriptors().size() <= descriptors; });
     await("no more threads than after the first round", [&] { return thread_count() <= threads; });

@@ -81,7 +81,11 @@ CHECK("registry.no-match",
 
 CHECK("registry.add-remove", "A provider's name can be added once and removed once") {
     const DAT_PROVIDER_INFO info = info_for("dat-conform-provider");
-    const DAT_PROVIDER table{info.ia_name};
+    DAT_PROVIDER table{info.ia_name};
+    table.ia_open_func = [](DAT_NAME_PTR, DAT_COUNT, DAT_EVD_HANDLE*, DAT_IA_HANDLE*) -> DAT_RETURN {
+        return DAT_ABORT;
+    };
+    table.ia_close_func = [](DAT_IA_HANDLE, DAT_CLOSE_FLAGS) -> DAT_RETURN { return DAT_ABORT; };
     OK(dat_registry_add_provider(&table, &info));
     GIVES(dat_registry_add_provider(&table, &info), DAT_PROVIDER_ALREADY_REGISTERED);
     OK(dat_registry_remove_provider(&table, &info));

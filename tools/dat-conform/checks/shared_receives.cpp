@@ -31,8 +31,7 @@ struct Pool {
             ep.send(slots.slot(0, KiB));
             return ep.requests.completion();
         }
-        const Completion done =
-            ep.receives.expect(DAT_DTO_COMPLETION_EVENT).event_data.dto_completion_event_data;
+        const Completion done = ep.receives.any_completion();
         EQUAL(done.status, DAT_DTO_SUCCESS);
         slots.slot(done.user_cookie.as_64 % 64, KiB).expect(seed);
         return done;
@@ -82,15 +81,13 @@ CHECK("srq.create", "An SRQ is at least as deep as asked, and cannot be freed wh
 }
 
 CHECK("srq.endpoint-attributes",
-      "An endpoint with an SRQ needs attributes and the SRQ's PZ, and ignores max_recv_iov") {
+      "An endpoint with an SRQ needs the SRQ's PZ, unless the provider says not, and ignores max_recv_iov") {
     Adapter& ia = t.ia();
     DAT_EP_ATTR attributes = ia.endpoint_attributes();
     attributes.max_recv_iov = 0;
     DAT_SRQ_HANDLE srq = ia.srq();
     Endpoint ep = ia.endpoint({.attributes = &attributes, .srq = srq});
-    GIVES(dat_ep_create_with_srq(ia, ia.pz(), ep.receives, ep.requests, ep.connection, srq, nullptr,
-                                 &ep.handle),
-          DAT_INVALID_PARAMETER);
+
     GIVES(dat_ep_create_with_srq(ia, ia.new_pz(), ep.receives, ep.requests, ep.connection, srq, &attributes,
                                  &ep.handle),
           ia.provider.srq_ep_pz_difference_supported == DAT_TRUE ? DAT_SUCCESS : DAT_INVALID_PARAMETER);

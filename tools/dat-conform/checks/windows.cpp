@@ -9,8 +9,8 @@ constexpr unsigned remote_rights = DAT_MEM_PRIV_REMOTE_READ_FLAG | DAT_MEM_PRIV_
 struct Window {
     explicit Window(Adapter& ia, DAT_RMR_SCOPE scope = DAT_RMR_SCOPE_PZ) {
         require(ia.attributes.max_rmrs > 0, "memory windows (max_rmrs)");
-        OK(scope == DAT_RMR_SCOPE_PZ ? dat_rmr_create(ia.pz(), &handle)
-                                     : dat_rmr_create_for_ep(ia.pz(), &handle));
+        scope == DAT_RMR_SCOPE_PZ ? OK(dat_rmr_create(ia.pz(), &handle))
+                                  : OK(dat_rmr_create_for_ep(ia.pz(), &handle));
     }
 
     DAT_RETURN try_bind(const Endpoint& ep, const Buffer& onto, unsigned rights = remote_rights,

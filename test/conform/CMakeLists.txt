@@ -1,0 +1,20 @@
+if(NOT TARGET dat-conform)
+    return()
+endif()
+set(here ${CMAKE_CURRENT_SOURCE_DIR})
+set(tool $<TARGET_FILE:dat-conform>)
+
+foreach(link IN LISTS DAPL_SOFT_LINKS)
+    dapl_host_test(conform.soft-${link} LABELS conform ENV DAPL_SOFT_LINK=${link} COMMAND ${here}/all-checks ${tool} soft)
+endforeach()
+dapl_verbs_test(conform.openib TIMEOUT 900 LABELS conform COMMAND ${here}/all-checks ${tool} rdma-cm)
+dapl_verbs_test(conform.openib-socket TIMEOUT 900 LABELS conform COMMAND ${here}/all-checks ${tool} socket)
+dapl_verbs_test(conform.ofed GUEST_ONLY LABELS conform COMMAND ${here}/ofed-faults ${tool})
+
+# Sanitizers must come first among a process's libraries, so this one is built without them.
+add_library(faulty_dat MODULE faulty_dat.c)
+target_compile_options(faulty_dat PRIVATE -fno-sanitize=all)
+target_link_options(faulty_dat PRIVATE -fno-sanitize=all)
+dapl_host_test(conform.command-line LABELS conform COMMAND ${here}/command-line ${tool} $<TARGET_FILE:faulty_dat>)
+dapl_host_test(conform.two-hosts LABELS conform COMMAND ${here}/two-hosts ${tool})
+dapl_host_test(conform.every-call LABELS conform COMMAND ${here}/every-call ${PROJECT_SOURCE_DIR})
