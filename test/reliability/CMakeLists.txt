@@ -1,0 +1,22 @@
+if(NOT TARGET dat_conform_runner)
+    return()
+endif()
+
+# dat-conform's runner with other checks. The program exports the functions of injection.cpp, so that the
+# libraries call those in place of the C library's.
+add_executable(dat-reliability
+    faults.cpp injection.cpp listeners.cpp model.cpp peers.cpp scale.cpp setting.cpp soak.cpp stress.cpp)
+target_link_libraries(dat-reliability PRIVATE dat_conform_runner)
+set_target_properties(dat-reliability PROPERTIES ENABLE_EXPORTS ON)
+
+# The limit is that of the long forms, which DAPL_SOAK=1 selects; `run` bounds the quick ones itself.
+set(run TIMEOUT 3600 LABELS reliability COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run $<TARGET_FILE:dat-reliability>)
+foreach(link IN LISTS DAPL_SOFT_LINKS)
+    dapl_host_test(reliability.soft-${link} ENV DAPL_TEST_IA=soft DAPL_SOFT_LINK=${link} ${run} -x soft -x listener -x verbs)
+endforeach()
+dapl_host_test(reliability.soft ENV DAPL_TEST_IA=soft ${run} soft listener)
+
+# The verbs provider's own tests make its system calls and verbs fail.
+set(on_verbs -x soft -x fault.system-calls)
+dapl_verbs_test(reliability.openib ENV DAPL_SPARSE=1 ${run} ${on_verbs} -x listener)
+dapl_verbs_test(reliability.openib-socket ENV DAPL_SPARSE=1 ${run} --socket listener peer model fault.allocations)

@@ -1,0 +1,138 @@
+#include "test/reliability/injection.hpp"
+
+#include <atomic>
+#include <cerrno>
+#include <cstddef>
+#include <cstdlib>
+#include <dlfcn.h>
+#include <new>
+
+namespace conform {
+namespace {
+
+std::atomic<int> countdown[2];
+std::atomic<const char*> victim;
+std::atomic<std::int64_t> allocations;
+thread_local bool sheltered;
+
+bool strikes(Fault kind, const char* function) {
+    std::atomic<int>& left = countdown[static_cast<int>(kind)];
+    if (left.load(std::memory_order_relaxed) <= 0 || sheltered || left.fetch_sub(1) != 1)
+        return false;
+    victim = function;
+    return true;
+}
+
+void* allocate(std::size_t size, std::size_t alignment) {
+    void* block = nullptr;
+    if (strikes(Fault::allocation, "operator new") ||
+        posix_memalign(&block, alignment < sizeof block ? sizeof block : alignment, size == 0 ? 1 : size) !=
+            0)
+        return nullptr;
+    allocations.fetch_add(1, std::memory_order_relaxed);
+    return block;
+}
+
+void* allocate_or_throw(std::size_t size, std::size_t alignment) {
+    void* block = allocate(size, alignment);
+    return block != nullptr ? block : throw std::bad_alloc();
+}
+
+void release(void* block) {
+    allocations.fetch_sub(block != nullptr ? 1 : 0, std::memory_order_relaxed);
+    std::free(block);
+}
+
+} // namespace
+
+void fail_nth(Fault kind, int nth) {
+    sheltered = true;
+    victim = nullptr;
+    countdown[static_cast<int>(kind)] = nth;
+}
+
+void stop_injecting() {
+    countdown[0] = countdown[1] = 0;
+}
+
+const char* injected() {
+    return victim;
+}
+
+Exposed::Exposed() {
+    sheltered = false;
+}
+
+Exposed::~Exposed() {
+    sheltered = true;
+}
+
+std::int64_t live_allocations() {
+    return allocations;
+}
+
+} // namespace conform
+
+// All forms are defined, because a sanitizer's own would not defer to the plain ones.
+#define ALLOCATION_FORMS(New, Delete)                                                                        \
+    void* New(std::size_t size) {                                                                            \
+        return conform::allocate_or_throw(size, alignof(std::max_align_t));                                  \
+    }                                                                                                        \
+    void* New(std::size_t size, std::align_val_t to) {                                                       \
+        return conform::allocate_or_throw(size, std::size_t(to));                                            \
+    }                                                                                                        \
+    void* New(std::size_t size, const std::nothrow_t&) noexcept {                                            \
+        return conform::allocate(size, alignof(std::max_align_t));                                           \
+    }                                                                                                        \
+    void Delete(void* block) noexcept {                                                                      \
+        conform::release(block);                                                                             \
+    }                                                                                                        \
+    void Delete(void* block, std::size_t) noexcept {                                                         \
+        conform::release(block);                                                                             \
+    }                                                                                                        \
+    void Delete(void* block, std::align_val_t) noexcept {                                                    \
+        conform::release(block);                                                                             \
+    }                                                                                                        \
+    void Delete(void* block, std::size_t, std::align_val_t) noexcept {                                       \
+        conform::release(block);                                                                             \
+    }
+
+ALLOCATION_FORMS(operator new, operator delete)
+ALLOCATION_FORMS(operator new[], operator delete[])
+
+// Every argument of these calls fits a register, so one signature forwards them all. The assembler name
+// keeps the definition apart from the C library's declaration.
+#define FAILING(function, error, result)                                                                     \
+    extern "C" long failing_##function(long, long, long, long, long, long) asm(#function);                   \
+    __attribute__((no_sanitize("thread", "address", "undefined"))) long failing_##function(                  \
+        long a, long b, long c, long d, long e, long f) {                                                    \
+        if (conform::strikes(conform::Fault::system_call, #function)) {                                      \
+            errno = (error);                                                                                 \
+            return (result);                                                                                 \
+        }                                                                                                    \
+        using Function = long (*)(long, long, long, long, long, long);                                       \
+        static std::atomic<Function> next;                                                                   \
+        if (next.load(std::memory_order_relaxed) == nullptr)                                                 \
+            next.store(reinterpret_cast<Function>(dlsym(RTLD_NEXT, #function)), std::memory_order_relaxed);  \
+        return next.load(std::memory_order_relaxed)(a, b, c, d, e, f);                                       \
+    }
+
+FAILING(accept4, ENOMEM, -1)
+FAILING(bind, ENOMEM, -1)
+FAILING(connect, ENOBUFS, -1)
+FAILING(epoll_create1, EMFILE, -1)
+FAILING(epoll_ctl, ENOMEM, -1)
+FAILING(eventfd, EMFILE, -1)
+FAILING(ftruncate, ENOSPC, -1)
+FAILING(getifaddrs, ENOMEM, -1)
+FAILING(getsockname, ENOBUFS, -1)
+FAILING(getsockopt, ENOBUFS, -1)
+FAILING(listen, ENOBUFS, -1)
+FAILING(memfd_create, EMFILE, -1)
+FAILING(mmap, ENOMEM, -1)
+FAILING(pthread_create, EAGAIN, EAGAIN)
+FAILING(recvmsg, ENOMEM, -1)
+FAILING(sendmsg, ENOMEM, -1)
+FAILING(setsockopt, ENOMEM, -1)
+FAILING(socket, EMFILE, -1)
+FAILING(timerfd_create, EMFILE, -1)

@@ -1,0 +1,61 @@
+// What the reliability checks share: their length, their random choices and their measures of a leak.
+#pragma once
+
+#include "tools/dat-conform/fixture.hpp"
+
+namespace conform {
+
+// The second number if DAPL_SOAK=1, and otherwise the first.
+int quick_or_long(int quick, int long_form);
+// Whether DAPL_SPARSE=1 asks for less work, as suits an emulated machine.
+bool sparse();
+
+// Seeded by DAPL_SEED (default 1) and a number of its own. The first one made prints the seed, which
+// appears in the report of a failure.
+class Dice {
+public:
+    explicit Dice(std::uint64_t stream = 0);
+    std::size_t below(std::size_t bound);
+    bool one_in(std::size_t cases) { return below(cases) == 0; }
+    // From 1 to `most`, each power of two about as likely as any other.
+    std::size_t size(std::size_t most);
+
+private:
+    std::uint64_t state_;
+};
+
+// Two endpoints of one adapter, connected to each other.
+struct Loop {
+    explicit Loop(Adapter& ia, const Shape& shape = {}, Here here = {});
+    // Passes one verified message.
+    void prove(Here here = {});
+
+    Endpoint one, other;
+
+private:
+    Buffer buffer_;
+    std::uint64_t proofs_ = 0;
+};
+
+struct Holdings {
+    static Holdings now();
+    // Freed handles rest before they are used again, so their tables grow during the first few hundred
+    // rounds. A short run is allowed less than one allocation a round for that, and a long one none.
+    [[nodiscard]] Holdings with_room_for_handles(int rounds) const {
+        return {descriptors, threads, allocations + (rounds < 500 ? rounds - 1 : 0), mappings};
+    }
+    [[nodiscard]] bool within(const Holdings& bound) const {
+        return descriptors <= bound.descriptors && threads <= bound.threads &&
+               allocations <= bound.allocations && mappings <= bound.mappings;
+    }
+    // Waits for the library's own threads to finish releasing things.
+    void await_no_more(Here here = {}) const;
+
+    std::int64_t descriptors, threads, allocations, mappings;
+};
+
+std::int64_t resident_bytes();
+// The lines of /proc/self/maps that contain the text.
+int mappings_named(std::string_view text);
+
+} // namespace conform
