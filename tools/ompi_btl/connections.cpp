@@ -173,7 +173,7 @@ bool Connections::follow(DAT_EVENT_NUMBER event, DAT_EP_HANDLE ep, Peer& peer) {
     if (!may_pass)
         throw std::runtime_error("cannot connect to " + describe(peer) + " at " + peer.card.address.host() +
                                  ": " + tools::event_text(event));
-    if (peer.backlog_head)
+    if (!peer.backlog.empty())
         reach(peer);
     return false;
 }

@@ -29,9 +29,8 @@ struct mca_btl_base_endpoint_t {
     DAT_EP_HANDLE ep = DAT_HANDLE_NULL; // whichever of the two below carries our requests
     // Requests that may be posted now. It is 0 unless the peer is connected and the backlog empty.
     std::uint32_t free_slots = 0;
-    std::uint32_t backlog_length = 0;
-    dapl::btl::Request* backlog_head = nullptr;
-    dapl::btl::Request* backlog_tail = nullptr;
+    std::uint32_t silent_run = 0; // the latest posts that asked for no completion
+    dapl::btl::RequestQueue posted, backlog;
 
     opal_process_name_t name{};
     dapl::btl::Card card{};

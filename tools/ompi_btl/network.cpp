@@ -103,7 +103,7 @@ inline Request& Network::take_buffer(std::size_t size) {
 
 Request* Network::allocate(Peer& peer, std::size_t size, std::uint32_t flags) {
     const Lock lock(mutex_);
-    if (size > small_message && peer.backlog_length >= max_message_backlog)
+    if (size > small_message && peer.backlog.size() >= max_message_backlog)
         return nullptr;
     Request& request = take_buffer(size);
     request.segment.seg_len = size;
@@ -125,7 +125,8 @@ bool Network::send(Peer& peer, Request& request, mca_btl_base_tag_t tag) {
     const bool must_call_back =
         (flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK) || !(flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP);
     const Lock lock(mutex_);
-    request.calls_back = !submit(peer, request) || must_call_back;
+    request.calls_back = must_call_back || peer.free_slots == 0;
+    submit(peer, request);
     return !request.calls_back;
 }
 
@@ -147,7 +148,7 @@ bool Network::send_now(Peer& peer, const void* header, std::size_t header_size, 
 
 bool Network::start(Peer& peer, Kind kind, const DAT_LMR_TRIPLET& local, const Request::OneSided& operation) {
     const Lock lock(mutex_);
-    if (peer.backlog_length >= max_one_sided_backlog)
+    if (peer.backlog.size() >= max_one_sided_backlog)
         return false;
     Request& request = one_sided_pool_.take();
     request.kind = kind;
@@ -157,23 +158,22 @@ bool Network::start(Peer& peer, Kind kind, const DAT_LMR_TRIPLET& local, const R
     return true;
 }
 
-// Returns whether the request was posted at once.
-bool Network::submit(Peer& peer, Request& request) {
+void Network::submit(Peer& peer, Request& request) {
     request.peer = &peer;
     if (peer.free_slots > 0) {
         post(peer, request);
-        return true;
+    } else {
+        peer.backlog.push(request);
+        connections_.reach(peer);
     }
-    request.next = nullptr;
-    (peer.backlog_head ? peer.backlog_tail->next : peer.backlog_head) = &request;
-    peer.backlog_tail = &request;
-    ++peer.backlog_length;
-    connections_.reach(peer);
-    return false;
 }
 
+// Most small sends ask for no completion, since it would be dequeued just when the reply is due. Their
+// buffers come back with the next request that does complete.
 inline void Network::post(Peer& peer, Request& request) {
-    constexpr DAT_COMPLETION_FLAGS flags = DAT_COMPLETION_DEFAULT_FLAG;
+    const bool silent = request.pool == send_pools_.data() && !request.calls_back &&
+                        peer.silent_run < settings_.send_depth / 4;
+    const DAT_COMPLETION_FLAGS flags = silent ? DAT_COMPLETION_SUPPRESS_FLAG : DAT_COMPLETION_DEFAULT_FLAG;
     const DAT_DTO_COOKIE cookie{.as_ptr = &request};
     DAT_LMR_TRIPLET* const local = &request.local;
     Request::OneSided& operation = request.one_sided;
@@ -192,13 +192,13 @@ inline void Network::post(Peer& peer, Request& request) {
                                           &operation.remote, flags);
     check_data_path(result, "cannot post a request");
     --peer.free_slots;
+    peer.silent_run = silent ? peer.silent_run + 1 : 0;
+    peer.posted.push(request);
 }
 
 void Network::post_backlog(Peer& peer) {
-    while (peer.backlog_head && peer.free_slots > 0) {
-        --peer.backlog_length;
-        post(peer, *std::exchange(peer.backlog_head, peer.backlog_head->next));
-    }
+    while (!peer.backlog.empty() && peer.free_slots > 0)
+        post(peer, peer.backlog.pop());
 }
 
 inline void Network::post_receives() {
@@ -272,8 +272,10 @@ inline bool Network::complete(Lock& lock, Request& request, DAT_DTO_COMPLETION_S
     const bool cut_off = status == DAT_DTO_ERR_FLUSHED || peer.said_goodbye;
     if (status != DAT_DTO_SUCCESS && !closing_ && !(is_send && cut_off)) [[unlikely]]
         throw_failed("lost the connection to " + describe(peer) + ": a transfer", status);
-    ++peer.free_slots;
-    if (peer.backlog_head) [[unlikely]]
+    for (Request* oldest = nullptr; oldest != &request; ++peer.free_slots)
+        if (oldest = &peer.posted.pop(); oldest != &request)
+            oldest->pool->give_back(*oldest);
+    if (!peer.backlog.empty()) [[unlikely]]
         post_backlog(peer);
     if ((is_send && !request.calls_back) || closing_) {
         request.pool->give_back(request);
@@ -307,10 +309,11 @@ void Network::say_goodbye() {
         Request& request = take_buffer(sizeof name);
         std::memcpy(request.bytes(), &name, sizeof name);
         seal(request, sizeof name, goodbye_tag);
+        request.calls_back = true;
         submit(peer, request);
         told.push_back(&peer);
     }
-    const auto busy = [this](const Peer* peer) { return peer->free_slots < settings_.send_depth; };
+    const auto busy = [](const Peer* peer) { return !peer->posted.empty(); };
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(30);
     while (std::any_of(told.begin(), told.end(), busy) && std::chrono::steady_clock::now() < deadline)
         if (progress() == 0)

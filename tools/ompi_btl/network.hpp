@@ -43,7 +43,7 @@ private:
     class Lock;
 
     Request& take_buffer(std::size_t size);
-    bool submit(Peer& peer, Request& request);
+    void submit(Peer& peer, Request& request);
     void post(Peer& peer, Request& request);
     void post_backlog(Peer& peer);
     void post_receives();

@@ -21,11 +21,11 @@ struct Request {
     mca_btl_base_segment_t segment;
 
     Kind kind;
-    bool calls_back; // a send whose owner waits to hear of its completion
+    bool calls_back; // a send whose completion someone waits for
     DAT_LMR_TRIPLET local;
     Peer* peer;
     Pool* pool;
-    Request* next; // in its pool, or in its peer's backlog
+    Request* next; // in its pool, or in a queue of its peer
 
     struct OneSided {
         DAT_RMR_TRIPLET remote;
@@ -43,6 +43,27 @@ struct Request {
     static Request& of(mca_btl_base_descriptor_t* descriptor) {
         return *reinterpret_cast<Request*>(descriptor);
     }
+};
+
+class RequestQueue {
+public:
+    [[nodiscard]] std::uint32_t size() const { return size_; }
+    [[nodiscard]] bool empty() const { return size_ == 0; }
+
+    void push(Request& request) {
+        (size_++ == 0 ? head_ : tail_->next) = &request;
+        tail_ = &request;
+    }
+
+    Request& pop() {
+        --size_;
+        return *std::exchange(head_, head_->next);
+    }
+
+private:
+    Request* head_ = nullptr;
+    Request* tail_ = nullptr;
+    std::uint32_t size_ = 0;
 };
 
 // On the wire a message is its payload and then its tag, which keeps the payload aligned at the cost of a
