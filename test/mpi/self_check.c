@@ -89,7 +89,8 @@ static void sizes(void) {
     /* Each side of the points where the transport changes its buffer or its protocol. */
     for (int below = 0; below <= 64; below += repeats < 20 ? 16 : 1) {
         pass_round(out, in, at_most(256 - below), 2);
-        pass_round(out, in, at_most(12288 - below), 2);
+        pass_round(out, in, at_most(8192 - below), 2);
+        pass_round(out, in, at_most(65536 - below), 2);
     }
     free(out);
     free(in);
@@ -133,8 +134,10 @@ static void strided(void) {
     }
 }
 
+enum { LONGEST_IN_FLOOD = 70000 };
+
 static int flood_size(int message) {
-    return at_most(message % 50 == 49 ? 30000 : message % 3 ? 8 : 3000);
+    return at_most(message % 50 == 49 ? LONGEST_IN_FLOOD : message % 3 ? 8 : 3000);
 }
 
 /* All ranks flood rank 0, which starts late and receives with wildcards. Odd ranks do not wait between sends.
@@ -143,11 +146,11 @@ static void flood(void) {
     const int messages = 20 * repeats;
     if (rank == 0) {
         int* next = allocate(ranks, sizeof(int));
-        unsigned char* in = allocate(30000, 1);
+        unsigned char* in = allocate(LONGEST_IN_FLOOD, 1);
         usleep(200000);
         for (int i = 0; i < messages * (ranks - 1); ++i) {
             MPI_Status status;
-            MPI_Recv(in, 30000, MPI_BYTE, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &status);
+            MPI_Recv(in, LONGEST_IN_FLOOD, MPI_BYTE, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &status);
             const int message = next[status.MPI_SOURCE]++;
             REQUIRE(status.MPI_TAG == message && count_of(&status) == flood_size(message));
             REQUIRE(holds(in, flood_size(message), status.MPI_SOURCE + message));

@@ -59,13 +59,14 @@ void start() {
     mca_btl_base_param_verify(&module);
     within("max_send_size", module.btl_max_send_size, 256,
            std::min<std::size_t>(limits.max_message_size - tag_size, 16 << 20));
-    within("rndv_eager_limit", module.btl_rndv_eager_limit, 0, module.btl_max_send_size);
-    const Settings settings{
-        .send_depth = within("send_depth", send_depth, 1, limits.max_dto_per_ep),
-        .receive_buffers = within("receive_buffers", receive_buffers, 4, limits.max_recv_per_srq),
-        .eager_limit = within("eager_limit", module.btl_eager_limit, 256, module.btl_max_send_size),
-        .max_send_size = static_cast<std::uint32_t>(module.btl_max_send_size),
-        .job_size = ranks};
+    module.btl_eager_limit = std::min(module.btl_eager_limit, module.btl_max_send_size);
+    within("eager_limit", module.btl_eager_limit, 256, module.btl_max_send_size);
+    module.btl_rndv_eager_limit = std::min(module.btl_rndv_eager_limit, module.btl_eager_limit);
+    const Settings settings{.send_depth = within("send_depth", send_depth, 1, limits.max_dto_per_ep),
+                            .receive_buffers =
+                                within("receive_buffers", receive_buffers, 4, limits.max_recv_per_srq),
+                            .max_send_size = static_cast<std::uint32_t>(module.btl_max_send_size),
+                            .job_size = ranks};
     open_module(std::move(adapter), settings);
 }
 

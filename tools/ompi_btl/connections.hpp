@@ -46,7 +46,6 @@ namespace dapl::btl {
 struct Settings {
     std::uint32_t send_depth;
     std::uint32_t receive_buffers;
-    std::uint32_t eager_limit;
     std::uint32_t max_send_size;
     std::uint32_t job_size;
 };

@@ -216,7 +216,7 @@ int deregister_memory(Module*, Keys* keys) {
 } // namespace
 
 mca_btl_base_module_t module{
-    .btl_eager_limit = 12 << 10,
+    .btl_eager_limit = 64 << 10,
     .btl_rndv_eager_limit = 12 << 10,
     .btl_max_send_size = 64 << 10,
     .btl_rdma_pipeline_send_length = 1 << 20,

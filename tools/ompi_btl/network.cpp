@@ -18,6 +18,7 @@ constexpr mca_btl_base_tag_t goodbye_tag = MCA_BTL_TAG_UDAPL;
 
 // Open MPI's acknowledgements fit, and are never refused: it retries them less reliably than data.
 constexpr std::size_t small_message = 256;
+constexpr std::size_t medium_message = 8 << 10;
 constexpr std::uint32_t max_message_backlog = 64;
 constexpr std::uint32_t max_one_sided_backlog = 4096;
 constexpr std::uint32_t polls_between_connection_checks = 64;
@@ -74,7 +75,7 @@ private:
 
 Network::Network(const Adapter& adapter, const Settings& settings, mca_btl_base_module_t& module)
     : settings_(settings),
-      module_(module), send_pools_{Pool(adapter, small_message), Pool(adapter, settings.eager_limit),
+      module_(module), send_pools_{Pool(adapter, small_message), Pool(adapter, medium_message),
                                    Pool(adapter, settings.max_send_size)},
       receive_pool_(adapter, settings.max_send_size), one_sided_pool_(adapter, 0),
       connections_(adapter, settings) {
