@@ -65,6 +65,9 @@ DAT_RETURN dat_ng_list_adapters(DAT_NG_ADAPTER_FUNC adapter, DAT_NG_PROBLEM_FUNC
 #define DAT_NG_ATTR_MEMORY_WINDOWS "DAT_IB_MEMORY_WINDOWS"
 #define DAT_NG_ATTR_DMABUF "DAT_IB_DMABUF"
 
+/* Present, as FALSE, only on a device that lets an RMR reach the whole of its LMR. Soft-RoCE does. */
+#define DAT_NG_ATTR_WINDOW_BOUNDS "DAT_IB_WINDOW_BOUNDS"
+
 /* The algorithms of the device, with commas between, or NONE. As an endpoint's provider-specific attribute,
  * it chooses one of them. */
 #define DAT_NG_ATTR_CONGESTION_CONTROL "DAT_IB_CONGESTION_CONTROL"
