@@ -74,7 +74,7 @@ struct Protection {
     std::uint32_t qp_number;
 
     /// Null if the access is not allowed.
-    [[nodiscard]] Key* key_for(const Segment& segment, std::uint32_t access) const {
+    [[nodiscard, gnu::always_inline]] Key* key_for(const Segment& segment, std::uint32_t access) const {
         Key* key = keys->find(segment.key);
         const bool allowed = key != nullptr && key->domain == domain && (key->access & access) == access &&
                              within(key->base, key->length, segment.address, segment.length) &&
@@ -82,10 +82,11 @@ struct Protection {
         return allowed ? key : nullptr;
     }
 
-    [[nodiscard]] bool allows(const Buffer& buffer) const {
-        return std::all_of(buffer.segments, buffer.segments + buffer.count, [&](const Segment& segment) {
-            return segment.length == 0 || key_for(segment, buffer.access) != nullptr;
-        });
+    [[nodiscard, gnu::always_inline]] bool allows(const Buffer& buffer) const {
+        for (const Segment& segment : std::span(buffer.segments, buffer.count))
+            if (segment.length != 0 && key_for(segment, buffer.access) == nullptr)
+                return false;
+        return true;
     }
 
     /// The contiguous memory from `offset` on; empty if that is not allowed or beyond the end.
@@ -104,7 +105,7 @@ struct Protection {
 
 /// Stores at most eight bytes after everything stored before: each byte once, and the last word whole.
 /// Programs spin on these bytes, and clear them as soon as they appear.
-inline void store_tail(std::byte* to, const std::byte* from, std::size_t size) {
+[[gnu::always_inline]] inline void store_tail(std::byte* to, const std::byte* from, std::size_t size) {
     const auto store = [&]<class Word>(Word) {
         if ((size & sizeof(Word)) == 0)
             return;
@@ -133,7 +134,7 @@ constexpr std::uint32_t body_length(std::uint32_t length) {
 }
 
 /// Copies a whole message, the tail last.
-inline void place(std::byte* to, const std::byte* from, std::uint32_t length) {
+[[gnu::always_inline]] inline void place(std::byte* to, const std::byte* from, std::uint32_t length) {
     const std::uint32_t body = body_length(length);
     if (body != 0)
         std::memcpy(to, from, body);

@@ -40,11 +40,15 @@ public:
 
     unsigned poll(Completion* completions, unsigned capacity) noexcept;
 
-    /// Needs the engine's lock.
-    void push(const Completion& completion, bool solicited = false) noexcept {
-        slots_[tail_++ & mask_] = completion;
+    /// Needs the engine's lock. The caller fills in the rest, if it is a receive.
+    [[gnu::always_inline]] Completion& push(std::uint64_t id, Status status, bool solicited = false) noexcept {
+        Completion& completion = slots_[tail_++ & mask_];
+        completion.id = id;
+        completion.status = status;
+        completion.flags = 0;
         if (armed_ != Armed::no) [[unlikely]]
-            notify(solicited || completion.status != Status::success);
+            notify(solicited || status != Status::success);
+        return completion;
     }
 
 private:
@@ -79,7 +83,7 @@ public:
                 std::uint32_t access) const {
         Segment* own = &segments_[std::size_t{index & mask_} * stride_];
         if (count == 1) [[likely]]
-            *own = *segments;
+            *own = {segments->address, segments->length, segments->key};
         else
             std::copy_n(segments, count, own);
         Entry& entry = (*this)[index];
@@ -165,7 +169,7 @@ private:
 };
 
 /// What it overrides of transport::Qp takes the engine's lock. The rest needs it, unless it says otherwise.
-class QueuePair : public transport::Qp, public Member {
+class QueuePair : public Member, public transport::Qp {
 public:
     [[nodiscard]] std::uint32_t number() const override { return protection_.qp_number; }
     [[nodiscard]] std::optional<int> held_receives() const override;
@@ -195,16 +199,17 @@ protected:
         return &receives_.front();
     }
 
-    void complete_receive(Status status, std::uint32_t length, bool solicited, std::uint32_t flags = 0,
+    [[gnu::always_inline]] void complete_receive(Status status, std::uint32_t length, bool solicited, std::uint32_t flags = 0,
                           std::uint32_t value = 0) noexcept {
-        receive_cq_.push({receives_.front().id, status, 0, 0, length, value, protection_.qp_number, 0, flags},
-                         solicited);
+        Completion& completion = receive_cq_.push(receives_.front().id, status, solicited);
+        completion.length = length;
+        completion.value = value;
+        completion.qp_number = protection_.qp_number;
+        completion.flags = flags;
         receives_.pop();
     }
 
-    void complete_request(std::uint64_t id, Status status) noexcept {
-        send_cq_.push({id, status, 0, 0, 0, 0, protection_.qp_number});
-    }
+    void complete_request(std::uint64_t id, Status status) noexcept { send_cq_.push(id, status); }
 
     /// Asks for `on_fed` once there is a receive. One from a shared queue is then kept for this queue pair.
     void starve() noexcept;

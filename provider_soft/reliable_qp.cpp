@@ -144,8 +144,7 @@ void ReliableQp::on_fed() noexcept {
     if (phase_ != Phase::running)
         return;
     const Activity activity = transmit();
-    if (tcp_)
-        flush_stream(Pace::settling, true);
+    push_out(Pace::settling, true);
     engine_.after_post(*this, activity);
 }
 
@@ -205,15 +204,18 @@ void ReliableQp::flush_stream(Pace pace, bool news) noexcept {
 }
 
 Activity ReliableQp::serve(Pace pace) noexcept {
-    if (!shm_ || backlog_ || references_ != 0 || pace != Pace::polling)
+    if (!shm_ || backlog_ || references_ != 0 || pace != Pace::polling || phase_ != Phase::running)
         return serve_fully(pace);
 
-    // The loop of a polling consumer with nothing to do.
-    if (ring_holdoff_ != 0)
+    // The loop of a polling consumer with nothing in hand.
+    if (ring_holdoff_ != 0) {
         --ring_holdoff_;
-    else if (shm_->has_frame())
-        return serve_fully(pace);
-    if (numbered_ == acked_ || phase_ != Phase::running)
+    } else if ((frame_.flags & Frame::streaming) != 0 || shm_->has_frame()) {
+        if (const Activity activity = receive_polled(); activity != Activity::idle)
+            return activity;
+    }
+    shm_->settle();
+    if (numbered_ == acked_)
         return Activity::idle;
     if (ack_holdoff_ != 0) {
         --ack_holdoff_;
@@ -225,13 +227,13 @@ Activity ReliableQp::serve(Pace pace) noexcept {
     return Activity::worked;
 }
 
-Activity ReliableQp::serve_fully(Pace pace) noexcept {
+Activity ReliableQp::serve_fully(Pace pace, unsigned frame_limit) noexcept {
     if (phase_ != Phase::running)
         return Activity::idle;
     if (tcp_)
         tcp_->expect_input(std::exchange(may_be_readable_, true));
     work_left_ = work_quantum;
-    Activity activity = receive(pace);
+    Activity activity = receive(pace, frame_limit);
     if (shm_) {
         shm_->report(accepted_);
         if (numbered_ != acked_ &&
@@ -243,8 +245,7 @@ Activity ReliableQp::serve_fully(Pace pace) noexcept {
     }
     if (backlog_)
         activity = std::max(activity, transmit());
-    if (tcp_ && phase_ == Phase::running)
-        flush_stream(pace, activity != Activity::idle);
+    push_out(pace, activity != Activity::idle);
     return activity;
 }
 

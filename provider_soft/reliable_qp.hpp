@@ -37,6 +37,9 @@ public:
     Activity serve(Pace pace) noexcept override;
 
 private:
+    /// Frames handled before the consumer gets to see their completions.
+    static constexpr unsigned frames_per_serve = 64;
+
     enum class Phase : std::uint8_t { unconnected, running, ended, stopped };
 
     struct Request : Posted {
@@ -85,7 +88,7 @@ private:
     void on_attentive() noexcept override;
     void on_withdrawn(std::uint32_t key) noexcept override;
     void on_fed() noexcept override;
-    Activity serve_fully(Pace pace) noexcept;
+    Activity serve_fully(Pace pace, unsigned frame_limit = frames_per_serve) noexcept;
     Activity transmit() noexcept;
     void flush_stream(Pace pace, bool news) noexcept;
     bool send_control(Frame::Kind kind) noexcept;
@@ -102,6 +105,13 @@ private:
             accepted_told_ = accepted_;
         return sent;
     }
+    /// Ends a spell of sending. Only at a polling pace is anything left for later.
+    [[gnu::always_inline]] void push_out(Pace pace, bool news) noexcept {
+        if (shm_ && (pace != Pace::polling || !news))
+            shm_->settle();
+        else if (tcp_ && phase_ == Phase::running)
+            flush_stream(pace, news);
+    }
     [[nodiscard]] bool mid_frame() const { return tcp_ && tcp_->mid_frame(); }
 
     // requester.cpp: our own requests.
@@ -113,7 +123,11 @@ private:
     bool copy_directly(Request& request) noexcept;
     void note_sent(Request& request, Request::Route route) noexcept;
     Step doom() noexcept;
-    bool take_ack(std::uint32_t accepted) noexcept;
+    /// Says whether the count was news. It may come by two ways, so an older one is no error.
+    bool take_ack(std::uint32_t accepted) noexcept {
+        return static_cast<std::int32_t>(accepted - acked_) > 0 && advance_ack(accepted);
+    }
+    bool advance_ack(std::uint32_t accepted) noexcept;
     void retire() noexcept;
     void rewind() noexcept;
     bool share_copy() noexcept;
@@ -123,7 +137,10 @@ private:
     void on_goodbye() noexcept;
 
     // responder.cpp: what the peer sends.
-    Activity receive(Pace pace) noexcept;
+    unsigned next_batch() noexcept;
+    bool take_short(ShmLink& link) noexcept;
+    Activity receive_polled() noexcept;
+    Activity receive(Pace pace, unsigned limit) noexcept;
     Step begin_frame(Pace pace) noexcept;
     Step begin_request(Pace pace) noexcept;
     Step lack_receive(Pace pace) noexcept;
@@ -149,6 +166,7 @@ private:
     /// takes a cache line from a peer that is about to write it.
     std::uint16_t ring_holdoff_ = 0;
     std::uint16_t ack_holdoff_ = 0;
+    bool caught_up_ = false;
     bool replies_expected_ = false; ///< Acknowledgements have been coming on the peer's own requests.
 
     // Our requests, by index: head_ <= next_ <= tail_. Those before next_ have been sent whole.

@@ -11,8 +11,6 @@ namespace send_flag = transport::send_flag;
 
 /// From this length on, one copy by the kernel beats two through the ring.
 constexpr std::uint32_t reference_length = 32 * 1024;
-/// With this many requests unacknowledged, the consumer is streaming rather than waiting for a reply.
-constexpr std::uint32_t streaming_depth = 8;
 /// About as many polls as a reply takes.
 constexpr std::uint16_t polls_for_reply = 96;
 /// What a frame counts for against the work quantum, whatever its size.
@@ -51,7 +49,7 @@ void spend(std::uint32_t& work_left, std::uint32_t bytes) {
 
 [[gnu::always_inline]] inline Frame ReliableQp::frame_for(const Request& request) const noexcept {
     const unsigned flags = ((request.flags & send_flag::solicited) != 0 ? Frame::solicited : 0) |
-                           (numbered_ - acked_ >= streaming_depth ? Frame::streaming : 0);
+                           (std::min(numbered_ - acked_, 0xFFU) & Frame::streaming);
     return {.kind = request.kind,
             .flags = static_cast<std::uint8_t>(flags),
             .length = request.length,
@@ -104,9 +102,8 @@ void ReliableQp::post(const transport::SendRequest& posted) noexcept {
             return;
         activity = transmit();
         replying_ = true;
-        if (tcp_ && phase_ == Phase::running)
-            flush_stream(engine_.pace(), true);
     }
+    push_out(engine_.pace(), true);
     engine_.after_post(*this, activity);
 }
 
@@ -122,8 +119,7 @@ void ReliableQp::post_local(std::uint64_t id, std::uint32_t flags) noexcept {
     if (phase_ != Phase::running)
         return;
     const Activity activity = transmit();
-    if (tcp_ && phase_ == Phase::running)
-        flush_stream(Pace::settling, true);
+    push_out(Pace::settling, true);
     engine_.after_post(*this, activity);
 }
 
@@ -238,11 +234,7 @@ ReliableQp::Step ReliableQp::continue_request(Request& request) noexcept {
     return Step::advanced;
 }
 
-/// Says whether the count was news.
-bool ReliableQp::take_ack(std::uint32_t accepted) noexcept {
-    // A count may come by two ways, so an older one is no error. One beyond what we sent is.
-    if (static_cast<std::int32_t>(accepted - acked_) <= 0)
-        return false;
+bool ReliableQp::advance_ack(std::uint32_t accepted) noexcept {
     if (accepted - acked_ > numbered_ - acked_) [[unlikely]] {
         protocol_error();
         return false;

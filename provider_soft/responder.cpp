@@ -10,12 +10,8 @@ using transport::Ending;
 using Kind = Frame::Kind;
 namespace access = transport::access;
 
-/// Frames handled before the consumer gets to see their completions.
-constexpr unsigned frames_per_serve = 32;
 /// A request that finds no receive blocks the link for this many polls, in case one is about to be posted.
 constexpr std::uint32_t stall_limit = 512;
-/// Polls to let pass when a streaming peer has been caught up with, so that it can run ahead again.
-constexpr std::uint16_t streaming_holdoff = 24;
 /// Below this length, two system calls cost more than two cores gain.
 constexpr std::size_t shared_copy_length = 48 * 1024;
 
@@ -32,11 +28,71 @@ Plain read_plain(const std::byte* bytes) {
 
 } // namespace
 
-Activity ReliableQp::receive(Pace pace) noexcept {
+/// How many frames to take from a streaming peer. Following it frame by frame would make it wait for every
+/// cache line, so it is left to run ahead by about half of what it has in flight. A poll takes about half
+/// as long as a post.
+unsigned ReliableQp::next_batch() noexcept {
+    const unsigned count = shm_->fetch_sent(frames_per_serve);
+    const unsigned in_flight = frame_.flags & Frame::streaming;
+    if (std::exchange(caught_up_, count == 0) && count == 0)
+        frame_.flags = 0;
+    else if (count < frames_per_serve && count < in_flight)
+        ring_holdoff_ = static_cast<std::uint16_t>(in_flight - count);
+    return count;
+}
+
+/// The common case in one step: a short send or write that fits one segment. Anything else it leaves alone.
+[[gnu::always_inline]] inline bool ReliableQp::take_short(ShmLink& link) noexcept {
+    Frame frame;
+    if (!link.next_frame(frame) || frame.size != frame.length || frame.size - 1 >= short_payload ||
+        (frame.flags & Frame::by_reference) != 0)
+        return false;
+    Segment target{frame.address, frame.length, frame.key};
+    std::uint32_t needed = access::remote_write;
+    if (frame.kind == Kind::send) {
+        const Posted* receive = next_receive();
+        if (receive == nullptr || receive->segment_count != 1 || receive->segments->length < frame.length)
+            return false;
+        target = {receive->segments->address, receive->segments->length, receive->segments->key};
+        needed = local_use | access::local_write;
+    } else if (frame.kind != Kind::write) {
+        return false;
+    }
+    if (protection_.key_for(target, needed) == nullptr || (take_ack(frame.accepted), phase_ != Phase::running))
+        return false;
+    place(reinterpret_cast<std::byte*>(target.address), link.payload(), frame.length);
+    if (frame.kind == Kind::send)
+        complete_receive(Status::success, frame.length, (frame.flags & Frame::solicited) != 0);
+    link.end_frame();
+    frame_.flags = frame.flags;
+    ++accepted_;
+    return true;
+}
+
+/// What a polling consumer does for a shared-memory link that has frames and nothing else in hand.
+Activity ReliableQp::receive_polled() noexcept {
+    ShmLink& link = *shm_;
+    const bool streaming = (frame_.flags & Frame::streaming) != 0;
+    const unsigned limit = streaming ? next_batch() : 1;
+    unsigned taken = 0;
+    if (!ignoring_)
+        while (taken < limit && take_short(link))
+            ++taken;
+    if (taken < limit) [[unlikely]]
+        return std::max(serve_fully(Pace::polling, streaming ? limit - taken : frames_per_serve),
+                        taken != 0 ? Activity::worked : Activity::idle);
+    if (taken == 0)
+        return Activity::idle;
+    replies_expected_ = true;
+    link.report(accepted_);
+    return Activity::worked;
+}
+
+Activity ReliableQp::receive(Pace pace, unsigned limit) noexcept {
     Activity activity = Activity::idle;
     const std::uint32_t quantum = work_left_;
     for (unsigned frames = 0; phase_ == Phase::running; activity = Activity::worked) {
-        if (frames == frames_per_serve || work_left_ == 0)
+        if (frames == limit || work_left_ == 0)
             return Activity::unfinished;
         if (arrival_.by_reference) [[unlikely]] {
             if (copy_by_reference() == Step::blocked)
@@ -44,12 +100,8 @@ Activity ReliableQp::receive(Pace pace) noexcept {
             continue;
         }
         if (reading_ == Reading::header) {
-            const bool was_streaming = (frame_.flags & Frame::streaming) != 0;
-            if (!(shm_ ? shm_->next_frame(frame_) : tcp_->next_frame(frame_))) {
-                if (frames != 0 && was_streaming)
-                    ring_holdoff_ = streaming_holdoff;
+            if (!(shm_ ? shm_->next_frame(frame_) : tcp_->next_frame(frame_)))
                 break;
-            }
             take_ack(frame_.accepted);
             unread_ = frame_.size;
             sink_ = nullptr;

@@ -18,8 +18,13 @@ using SharedLong = std::atomic<std::uint64_t>;
 
 /// One frame. A short payload follows its header; a longer one lies in the bulk ring.
 struct alignas(line_pair) Slot {
-    SharedWord start; ///< The frame's kind, flags and stamp. Storing it publishes the slot.
-    std::array<std::byte, sizeof(Frame) - sizeof(SharedWord)> rest;
+    SharedWord start; ///< From the low end: the kind, the flags and a 16-bit stamp. Storing it publishes the slot.
+    SharedWord size;
+    SharedWord accepted;
+    SharedWord length;
+    SharedLong address;
+    SharedWord key;
+    SharedWord immediate;
     std::array<std::byte, short_payload> payload;
 };
 static_assert(sizeof(Slot) == line_pair);
@@ -35,6 +40,9 @@ struct Grant {
 
 /// What one end says about itself.
 struct Side {
+    /// How many slots it has filled. Only a hint: the stamps decide.
+    alignas(line_pair) SharedWord slots_sent;
+
     /// How far it has read the peer's rings.
     struct alignas(line_pair) {
         SharedWord accepted;

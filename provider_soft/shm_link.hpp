@@ -38,30 +38,43 @@ public:
 
     /// Sends one frame with as much of the payload as fits, and gives how much that was; nothing if the
     /// rings are full.
-    [[gnu::always_inline]] std::optional<std::uint32_t> send(Frame frame, ConstBytes payload) noexcept {
+    [[gnu::always_inline]] std::optional<std::uint32_t> send(const Frame& frame, ConstBytes payload) noexcept {
         if (slots_sent_ - slots_freed_ >= SharedArea::slot_count && !find_free_slot()) [[unlikely]]
             return std::nullopt;
         Slot& slot = out_slots_[slots_sent_ % SharedArea::slot_count];
-        frame.size = static_cast<std::uint32_t>(payload.size());
-        if (payload.size() <= short_payload) [[likely]]
+        auto size = static_cast<std::uint32_t>(payload.size());
+        if (size <= short_payload) [[likely]]
             copy_short(slot.payload.data(), payload);
-        else if ((frame.size = put_bulk(payload, frame.length)) == 0)
+        else if ((size = put_bulk(payload, frame.length)) == 0)
             return std::nullopt;
-        frame.stamp = static_cast<std::uint16_t>(++slots_sent_);
-        std::uint32_t start = 0;
-        std::memcpy(&start, &frame, sizeof start);
-        std::memcpy(slot.rest.data(), reinterpret_cast<const std::byte*>(&frame) + sizeof start,
-                    slot.rest.size());
+        slot.size.store(size, relaxed);
+        slot.accepted.store(frame.accepted, relaxed);
+        slot.length.store(frame.length, relaxed);
+        slot.address.store(frame.address, relaxed);
+        slot.key.store(frame.key, relaxed);
+        slot.immediate.store(frame.immediate, relaxed);
         // Owning the lines ahead hides their transfer. It would only delay a peer that is waiting on them.
         if ((frame.flags & Frame::streaming) != 0)
-            prefetch_for_writing(&out_slots_[(slots_sent_ + 6) % SharedArea::slot_count]);
-        publish(slot.start, start);
-        return frame.size;
+            prefetch_for_writing(&out_slots_[(slots_sent_ + write_ahead) % SharedArea::slot_count]);
+        mine_.slots_sent.store(slots_sent_ + 1, relaxed);
+        publish(slot.start, static_cast<std::uint32_t>(frame.kind) | std::uint32_t{frame.flags} << 8 | ++slots_sent_ << 16);
+        return size;
     }
 
     /// Whether `next_frame` has something to say.
     [[nodiscard]] bool has_frame() const {
         return is_full(in_slot().start.load(std::memory_order_seq_cst)) || ended_;
+    }
+
+    /// How many frames, up to `most`, a streaming peer has sent, all of which this starts to fetch. A reader
+    /// that keeps to them never takes a cache line that the peer is about to write.
+    std::uint32_t fetch_sent(std::uint32_t most) noexcept {
+        if (static_cast<std::int32_t>(slots_announced_ - slots_taken_) <= 0)
+            slots_announced_ = theirs_.slots_sent.load(relaxed);
+        const std::uint32_t count = std::min(most, slots_announced_ - slots_taken_);
+        for (std::uint32_t i = 0; i < count; ++i)
+            __builtin_prefetch(&in_slots_[(slots_taken_ + i) % SharedArea::slot_count]);
+        return count;
     }
 
     /// Begins the next frame. The end of the link, and a malformed frame, come as a goodbye.
@@ -73,13 +86,17 @@ public:
                 frame = last_words();
             return ended_;
         }
-        std::memcpy(&frame, &start, sizeof start);
-        std::memcpy(reinterpret_cast<std::byte*>(&frame) + sizeof start, slot.rest.data(), slot.rest.size());
+        frame.kind = static_cast<Frame::Kind>(start);
+        frame.flags = static_cast<std::uint8_t>(start >> 8);
+        frame.size = slot.size.load(relaxed);
+        frame.accepted = slot.accepted.load(relaxed);
+        frame.length = slot.length.load(relaxed);
+        frame.address = slot.address.load(relaxed);
+        frame.key = slot.key.load(relaxed);
+        frame.immediate = slot.immediate.load(relaxed);
         payload_ = slot.payload.data();
         if (frame.size > short_payload) [[unlikely]]
             find_bulk(frame);
-        if ((frame.flags & Frame::streaming) != 0)
-            __builtin_prefetch(&in_slots_[(slots_taken_ + 4) % SharedArea::slot_count]);
         return true;
     }
 
@@ -107,10 +124,22 @@ public:
     }
     [[nodiscard]] std::uint32_t peer_accepted() const { return theirs_.progress.accepted.load(); }
 
-    /// Stores a word that the peer may be waiting for. The store and the look at `asleep` are sequentially
-    /// consistent, as are arm() and the peer's next look, so one of the two sees the other.
+    /// Stores a word that the peer may be waiting for. A peer that falls asleep at this very moment may miss
+    /// the store while we miss its `asleep`, so `settle` must follow sooner or later.
     void publish(SharedWord& word, std::uint32_t value) noexcept {
-        word.store(value);
+        word.store(value, std::memory_order_release);
+        unsettled_ = true;
+        if (theirs_.status.asleep.load(relaxed) != 0) [[unlikely]]
+            ring_bell();
+    }
+    /// Looks at `asleep` behind a full fence. The peer has one between arm() and its next look at the
+    /// rings, so one of the two sees the other. One fence serves a whole burst of stores.
+    void settle() noexcept {
+        if (!std::exchange(unsettled_, false))
+            return;
+#ifndef __SANITIZE_THREAD__
+        std::atomic_thread_fence(std::memory_order_seq_cst);
+#endif
         if (theirs_.status.asleep.load() != 0) [[unlikely]]
             ring_bell();
     }
@@ -122,6 +151,9 @@ public:
     void close(const Frame& goodbye) noexcept;
 
 private:
+    static constexpr auto relaxed = std::memory_order_relaxed;
+    static constexpr std::uint32_t write_ahead = 16;
+
     static void copy_short(std::byte* to, ConstBytes from) {
         if (from.size() == sizeof(std::uint64_t))
             std::memcpy(to, from.data(), sizeof(std::uint64_t));
@@ -140,9 +172,7 @@ private:
         return in_slots_[slots_taken_ % SharedArea::slot_count];
     }
     [[nodiscard]] bool is_full(std::uint32_t start) const {
-        Frame frame{};
-        std::memcpy(&frame, &start, sizeof start);
-        return frame.stamp == static_cast<std::uint16_t>(slots_taken_ + 1);
+        return start >> 16 == static_cast<std::uint16_t>(slots_taken_ + 1);
     }
     bool find_free_slot() noexcept;
     std::uint32_t put_bulk(ConstBytes payload, std::uint32_t message_length) noexcept;
@@ -161,10 +191,12 @@ private:
     std::uint32_t bulk_sent_ = 0;
     std::uint32_t bulk_freed_ = 0;
     std::uint32_t slots_taken_ = 0;
+    std::uint32_t slots_announced_ = 0;
     std::uint32_t bulk_read_ = 0;
     std::uint32_t bulk_taken_ = 0;
     std::uint32_t slots_reported_ = 0;
     std::uint32_t accepted_reported_ = 0;
+    bool unsettled_ = false;
     bool ended_ = false;
     OwnSocket socket_;
 };

@@ -73,11 +73,13 @@ struct Frame {
     };
     static constexpr std::uint8_t solicited = 1;
     static constexpr std::uint8_t by_reference = 2; ///< The payload is a Reference.
-    static constexpr std::uint8_t streaming = 4;    ///< The sender is running ahead and wants no reply soon.
+    /// These bits say how many of the sender's requests are unacknowledged, in whole eights. One with any is
+    /// streaming rather than waiting for a reply.
+    static constexpr std::uint8_t streaming = 0xF8;
 
     Kind kind;
     std::uint8_t flags;
-    std::uint16_t stamp; ///< In shared memory, marks the slot as full.
+    std::uint16_t reserved;
     std::uint32_t size;
     std::uint32_t accepted; ///< How many of the peer's requests have been carried out.
     std::uint32_t length;   ///< Of the whole message.
