@@ -25,6 +25,8 @@ if(DAPL_SANITIZE)
     # C callers may pass any value for a DAT enumeration, and get an error code rather than a report.
     add_compile_options(-fsanitize=${DAPL_SANITIZE} -fno-sanitize=enum -fno-sanitize-recover=all -fno-omit-frame-pointer)
     add_link_options(-fsanitize=${DAPL_SANITIZE})
+    # GCC warns of the fences in Asio, which the thread sanitizer cannot follow.
+    add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-tsan>)
 endif()
 
 find_package(Threads REQUIRED)

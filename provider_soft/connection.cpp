@@ -8,6 +8,7 @@
 #include "provider_soft/datagram_qp.hpp"
 #include "provider_soft/reliable_qp.hpp"
 
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -52,6 +53,14 @@ std::optional<pid_t> peer_of_same_user(int socket) {
 bool is_on_this_host(const Address& address) {
     const Address any_port = address.with_port(0);
     return bind(transport::open_stream_socket(address.family()).get(), any_port.get(), any_port.size()) == 0;
+}
+
+/// Within a host nothing can congest, and an algorithm that paces, such as BBR, only slows the stream.
+UniqueFd without_pacing_if(bool within_host, UniqueFd socket) {
+    constexpr std::string_view always_allowed = "reno";
+    if (within_host)
+        setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, always_allowed.data(), always_allowed.size());
+    return socket;
 }
 
 void put_address(Greeting& greeting, const Address& address, std::uint16_t port) {
@@ -117,7 +126,9 @@ public:
                                 "the peer is on another host, and DAPL_SOFT_LINK rules out TCP");
             return end_soon(Ending::refused, "nothing takes shared-memory links on that qualifier");
         }
-        conversation_ = std::make_unique<Conversation>(transport::open_stream_socket(remote.family()));
+        conversation_ = std::make_unique<Conversation>(
+            without_pacing_if(remote.is_loopback() || remote.same_host(settings_.address),
+                              transport::open_stream_socket(remote.family())));
         conversation_->dial(settings_.address, service_, guarded([this](int error) {
                                 if (error != 0)
                                     return end(ending_of(error), errno_text(error));
@@ -349,7 +360,8 @@ public:
             local_.emplace(*this, std::move(socket), true);
         }
         // Even when TCP is ruled out, the port is what makes the qualifier ours.
-        remote_.emplace(*this, transport::listen_tcp(service), false);
+        remote_.emplace(*this, without_pacing_if(service.is_loopback(), transport::listen_tcp(service)),
+                        false);
     }
 
 private:

@@ -4,7 +4,6 @@
 #include "dapl/transport/reactor.hpp"
 
 #include <map>
-#include <sys/epoll.h>
 
 namespace dapl::soft {
 namespace {
@@ -15,6 +14,8 @@ constexpr auto tick = 1ms;
 /// The helper goes on ticking this long after it takes over, so that a consumer which comes back soon
 /// need not wake it.
 constexpr std::uint32_t grace_ticks = 8;
+constexpr unsigned lock_attempts = 16;
+constexpr auto lock_nap = 10us;
 constexpr std::uint32_t least_patience = 32;
 constexpr std::uint32_t most_patience = 4096;
 constexpr std::uint32_t ticks_to_halve_patience = 32;
@@ -165,6 +166,12 @@ void Engine::ask_sockets() noexcept {
 }
 
 bool Engine::poll() noexcept {
+    if (mail_count_.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+        read_mail();
+        attend(Pace::settling);
+        if (!awake_.empty())
+            raise_event_fd(bell_.get());
+    }
     if (polled_sockets_ > few_sockets) [[unlikely]]
         ask_sockets();
     Activity most = Activity::idle;
@@ -290,25 +297,49 @@ void Engine::on_tick(Clock::time_point now) noexcept {
     }
 }
 
+void Engine::read_mail() noexcept {
+    const auto count = static_cast<std::size_t>(mail_count_.load(std::memory_order_acquire));
+    if (count == 0)
+        return;
+    for (const epoll_event& event : std::span(mail_.data(), count)) {
+        // A member is named by a number, since it may have gone since the event.
+        if (const auto found = members_.find(event.data.u64); found != members_.end()) {
+            found->second->on_event();
+            wake(*found->second);
+        } else if (event.data.u64 == 0) {
+            clear_event_fd(bell_.get());
+        }
+    }
+    mail_count_.store(0, std::memory_order_release);
+}
+
+bool Engine::lock_briefly() noexcept {
+    for (unsigned attempt = 0; attempt < lock_attempts; ++attempt, cpu_relax())
+        if (lock.try_lock())
+            return true;
+    return false;
+}
+
 void Engine::run() noexcept {
     pthread_setname_np(pthread_self(), "dapl-progress");
     ask_for_short_slices();
-    std::array<epoll_event, 64> events{};
     Clock::time_point next_tick;
     for (int timeout = 0;;) {
-        const int count = epoll_wait(epoll_.get(), events.data(), static_cast<int>(events.size()), timeout);
-        const Clock::time_point now = Clock::now();
-        const std::lock_guard held(lock);
-        for (const epoll_event& event :
-             std::span(events.data(), static_cast<std::size_t>(std::max(count, 0)))) {
-            // A member is named by a number, since it may have gone since the event.
-            if (const auto found = members_.find(event.data.u64); found != members_.end()) {
-                found->second->on_event();
-                wake(*found->second);
-            } else if (event.data.u64 == 0) {
-                clear_event_fd(bell_.get());
-            }
+        if (mail_count_.load(std::memory_order_acquire) == 0)
+            mail_count_.store(
+                std::max(epoll_wait(epoll_.get(), mail_.data(), static_cast<int>(mail_.size()), timeout), 0),
+                std::memory_order_release);
+        // We may just have pre-empted the lock's holder, and yielding to it is slow. A mere tick can wait,
+        // and a holder that polls reads the mail itself.
+        if (!lock_briefly()) {
+            if (timeout == 0 || mail_count_.load(std::memory_order_relaxed) != 0)
+                std::this_thread::sleep_for(lock_nap);
+            timeout = timeout == 0 ? 0 : static_cast<int>(tick.count());
+            continue;
         }
+        const std::lock_guard held(lock, std::adopt_lock);
+        const Clock::time_point now = Clock::now();
+        read_mail();
         if (stopping_)
             return;
         if (now >= next_tick) {

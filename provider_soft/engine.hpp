@@ -12,6 +12,7 @@
 
 #include <chrono>
 #include <poll.h>
+#include <sys/epoll.h>
 #include <thread>
 #include <unordered_map>
 
@@ -122,6 +123,8 @@ private:
     bool attend(Pace pace) noexcept;
     void on_tick(Clock::time_point now) noexcept;
     void sweep() noexcept;
+    void read_mail() noexcept;
+    bool lock_briefly() noexcept;
     void run() noexcept;
 
     std::vector<Member*> hot_;
@@ -134,6 +137,10 @@ private:
     std::uint64_t supervise_at_ = 0;
     std::atomic<std::uint32_t> polls_per_yield_;
 
+    /// The events that the helper has fetched. Storing the count hands them to whoever next holds the lock,
+    /// and zeroing it hands the array back.
+    std::atomic<int> mail_count_{0};
+    std::array<epoll_event, 64> mail_{};
     std::vector<Member*> awake_;
     std::vector<pollfd> questions_;
     std::unordered_map<std::uint64_t, Member*> members_;

@@ -41,7 +41,8 @@ public:
     unsigned poll(Completion* completions, unsigned capacity) noexcept;
 
     /// Needs the engine's lock. The caller fills in the rest, if it is a receive.
-    [[gnu::always_inline]] Completion& push(std::uint64_t id, Status status, bool solicited = false) noexcept {
+    [[gnu::always_inline]] Completion& push(std::uint64_t id, Status status,
+                                            bool solicited = false) noexcept {
         Completion& completion = slots_[tail_++ & mask_];
         completion.id = id;
         completion.status = status;
@@ -199,8 +200,8 @@ protected:
         return &receives_.front();
     }
 
-    [[gnu::always_inline]] void complete_receive(Status status, std::uint32_t length, bool solicited, std::uint32_t flags = 0,
-                          std::uint32_t value = 0) noexcept {
+    [[gnu::always_inline]] void complete_receive(Status status, std::uint32_t length, bool solicited,
+                                                 std::uint32_t flags = 0, std::uint32_t value = 0) noexcept {
         Completion& completion = receive_cq_.push(receives_.front().id, status, solicited);
         completion.length = length;
         completion.value = value;

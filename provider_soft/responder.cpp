@@ -58,7 +58,8 @@ unsigned ReliableQp::next_batch() noexcept {
     } else if (frame.kind != Kind::write) {
         return false;
     }
-    if (protection_.key_for(target, needed) == nullptr || (take_ack(frame.accepted), phase_ != Phase::running))
+    if (protection_.key_for(target, needed) == nullptr ||
+        (take_ack(frame.accepted), phase_ != Phase::running))
         return false;
     place(reinterpret_cast<std::byte*>(target.address), link.payload(), frame.length);
     if (frame.kind == Kind::send)

@@ -18,7 +18,8 @@ using SharedLong = std::atomic<std::uint64_t>;
 
 /// One frame. A short payload follows its header; a longer one lies in the bulk ring.
 struct alignas(line_pair) Slot {
-    SharedWord start; ///< From the low end: the kind, the flags and a 16-bit stamp. Storing it publishes the slot.
+    SharedWord
+        start; ///< From the low end: the kind, the flags and a 16-bit stamp. Storing it publishes the slot.
     SharedWord size;
     SharedWord accepted;
     SharedWord length;

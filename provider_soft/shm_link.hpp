@@ -38,7 +38,8 @@ public:
 
     /// Sends one frame with as much of the payload as fits, and gives how much that was; nothing if the
     /// rings are full.
-    [[gnu::always_inline]] std::optional<std::uint32_t> send(const Frame& frame, ConstBytes payload) noexcept {
+    [[gnu::always_inline]] std::optional<std::uint32_t> send(const Frame& frame,
+                                                             ConstBytes payload) noexcept {
         if (slots_sent_ - slots_freed_ >= SharedArea::slot_count && !find_free_slot()) [[unlikely]]
             return std::nullopt;
         Slot& slot = out_slots_[slots_sent_ % SharedArea::slot_count];
@@ -57,7 +58,8 @@ public:
         if ((frame.flags & Frame::streaming) != 0)
             prefetch_for_writing(&out_slots_[(slots_sent_ + write_ahead) % SharedArea::slot_count]);
         mine_.slots_sent.store(slots_sent_ + 1, relaxed);
-        publish(slot.start, static_cast<std::uint32_t>(frame.kind) | std::uint32_t{frame.flags} << 8 | ++slots_sent_ << 16);
+        publish(slot.start, static_cast<std::uint32_t>(frame.kind) | std::uint32_t{frame.flags} << 8 |
+                                ++slots_sent_ << 16);
         return size;
     }
 
@@ -144,10 +146,14 @@ public:
             ring_bell();
     }
 
-    void arm() noexcept { mine_.status.asleep.store(1); }
+    void arm() noexcept {
+        mine_.status.asleep.store(1);
+    }
     /// The socket is readable. False once the peer has closed it.
     bool answer_bell() noexcept;
-    [[nodiscard]] bool ended() const { return ended_; }
+    [[nodiscard]] bool ended() const {
+        return ended_;
+    }
     void close(const Frame& goodbye) noexcept;
 
 private:

@@ -16,6 +16,7 @@ constexpr std::uint32_t buffered_payload = 8 * 1024;
 /// Bounds how long a response or an acknowledgement waits behind a long message.
 constexpr std::uint32_t largest_payload = 1024 * 1024;
 constexpr std::uint32_t long_payload = 32 * 1024;
+constexpr std::uint32_t frames_between_long = 16;
 /// Enough for a tail, a header and a short payload.
 constexpr std::uint32_t read_ahead = 256;
 constexpr int send_flags = MSG_DONTWAIT | MSG_NOSIGNAL;
@@ -110,7 +111,7 @@ std::size_t TcpLink::read_in(Bytes direct) noexcept {
     }
     // Bytes that reach the buffer are copied twice, so it takes few while long payloads are arriving.
     std::size_t room = buffer_size - in_end_;
-    if (long_frames_ && (unread_ == 0 || !direct.empty()))
+    if (long_frames_ != 0 && (unread_ == 0 || !direct.empty()))
         room = read_ahead;
     long got = 0;
     if (direct.empty()) {
@@ -152,8 +153,8 @@ bool TcpLink::next_frame(Frame& frame) noexcept {
     in_start_ += sizeof frame;
     unread_ = frame.size;
     last_accepted_ = frame.accepted;
-    if (frame.size != 0)
-        long_frames_ = frame.size >= long_payload;
+    long_frames_ =
+        frame.size >= long_payload ? frames_between_long : long_frames_ - std::min(long_frames_, 1U);
     return true;
 }
 

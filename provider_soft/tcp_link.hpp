@@ -64,7 +64,8 @@ private:
     std::uint32_t in_end_ = 0;
     std::uint32_t unread_ = 0; ///< Of the present frame's payload.
     std::uint32_t last_accepted_ = 0;
-    bool long_frames_ = false; ///< The last payload was long, so the next is best kept out of the buffer.
+    /// Counts down the short payloads since a long one. Until then, the next is best kept out of the buffer.
+    std::uint32_t long_frames_ = 0;
     bool may_read_ = true;
     bool blocked_ = false;
     bool ended_ = false;

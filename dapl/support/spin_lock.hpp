@@ -36,7 +36,7 @@ public:
 
 private:
     static constexpr unsigned spins = 64;
-    static constexpr unsigned yields = 64;
+    static constexpr unsigned yields = 8;
     unsigned rounds_ = 0;
 };
 

@@ -57,10 +57,6 @@ bool may_be_host_name(const std::string& name) {
     return (!own.empty() && name.starts_with(own)) || in_hosts_file(name);
 }
 
-bool is_loopback_v4(const Address& address) {
-    return address.family() == AF_INET && ntohl(address.v4().sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
-}
-
 } // namespace
 
 std::optional<Address> Address::from(const sockaddr* address) {
@@ -108,6 +104,11 @@ bool Address::is_wildcard() const {
                                : IN6_IS_ADDR_UNSPECIFIED(&v6().sin6_addr);
 }
 
+bool Address::is_loopback() const {
+    return family() == AF_INET ? ntohl(v4().sin_addr.s_addr) >> 24 == IN_LOOPBACKNET
+                               : IN6_IS_ADDR_LOOPBACK(&v6().sin6_addr);
+}
+
 bool Address::is_link_local() const {
     return family() == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&v6().sin6_addr);
 }
@@ -151,7 +152,7 @@ InterfaceAddress find_local_address(const std::string& name) {
             if (entry.address.same_host(candidate))
                 return entry;
             // The loopback interface answers for all of 127/8.
-            if (is_loopback_v4(entry.address) && is_loopback_v4(candidate))
+            if (entry.address.is_loopback() && candidate.is_loopback() && candidate.family() == AF_INET)
                 return {entry.interface, candidate};
         }
     throw Error(Fault::no_device, concat("no interface of this host that is up has the address ", name));

@@ -30,6 +30,7 @@ public:
     [[nodiscard]] Address with_port(std::uint16_t port) const;
     [[nodiscard]] bool same_host(const Address& other) const;
     [[nodiscard]] bool is_wildcard() const;
+    [[nodiscard]] bool is_loopback() const;
     [[nodiscard]] bool is_link_local() const;
     /// The host part, in numbers.
     [[nodiscard]] std::string text() const;
