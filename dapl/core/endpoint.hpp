@@ -131,6 +131,10 @@ public:
     void establish(transport::PrivateData data) noexcept;
     /// Enters DISCONNECTED: flushes everything, then reports `number`.
     void end(DAT_EVENT_NUMBER number, transport::PrivateData data = {}) noexcept;
+    /// For when its connect EVD goes with another IA. Its connection events are dropped from then on.
+    void lose_connect_evd() noexcept;
+    /// Queues an event on the connect EVD.
+    void deliver(const DAT_EVENT& event) const noexcept;
     /// Frees a finished address resolution, which the consumer names by its event's context.
     void forget_resolution(const void* link);
 

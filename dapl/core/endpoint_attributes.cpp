@@ -18,7 +18,9 @@ constexpr DAT_EP_PARAM_MASK changeable_fields =
     DAT_EP_FIELD_COMM | DAT_EP_FIELD_PZ_HANDLE | evd_fields | DAT_EP_FIELD_EP_ATTR_ALL;
 
 Evd* optional_evd(const Ia& ia, DAT_EVD_HANDLE handle, int streams, DAT_RETURN_SUBTYPE subtype) {
-    Evd* evd = resolve_optional<Evd>(ia, handle, subtype);
+    // OFED lets endpoints of several IAs share one EVD for their connection events, and programs do.
+    const bool any_ia = streams == DAT_EVD_CONNECTION_FLAG && handle != DAT_HANDLE_NULL;
+    Evd* evd = any_ia ? &resolve<Evd>(handle, subtype) : resolve_optional<Evd>(ia, handle, subtype);
     if (evd != nullptr)
         evd->require_stream(static_cast<DAT_EVD_FLAGS>(streams), subtype);
     return evd;

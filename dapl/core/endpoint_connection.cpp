@@ -134,7 +134,7 @@ void Link::report_datagram(DAT_IB_EVENT_NUMBER number, DAT_IB_EXTENSION_EVENT_DA
     event.event_data.connect_event_data = {handle_of(&ep_), static_cast<DAT_COUNT>(data_.size()),
                                            data_.data()};
     set_extension(event, number, extension);
-    ep_.setup().connect_evd->deliver(event);
+    ep_.deliver(event);
 }
 
 void Link::on_resolved(const transport::DatagramPeer& peer, PrivateData data) {
@@ -239,7 +239,17 @@ void Endpoint::report(DAT_EVENT_NUMBER number, PrivateData data) noexcept {
     DAT_EVENT event{number};
     event.event_data.connect_event_data = {handle_of(this), static_cast<DAT_COUNT>(data.size()),
                                            data.empty() ? nullptr : private_data_.data()};
-    setup_.connect_evd->deliver(event);
+    deliver(event);
+}
+
+void Endpoint::deliver(const DAT_EVENT& event) const noexcept {
+    if (setup_.connect_evd != nullptr)
+        setup_.connect_evd->deliver(event);
+}
+
+void Endpoint::lose_connect_evd() noexcept {
+    setup_.connect_evd = nullptr;
+    connect_use_ = {};
 }
 
 void Endpoint::establish(PrivateData data) noexcept {

@@ -38,6 +38,14 @@ void Ia::destroy_all() noexcept {
     for_each<T>([this](T& object) { destroy(object); });
 }
 
+/// Endpoints of other IAs may have this EVD for their connection events.
+static void withdraw_from_other_ias(const Evd& evd) {
+    const Slab& slab = slab_of(DAT_HANDLE_TYPE_EP);
+    for (std::size_t i = 0; evd.users != 0 && i < slab.size(); ++i)
+        if (Endpoint* ep = find<Endpoint>(&slab.at(i)); ep != nullptr && ep->setup().connect_evd == &evd)
+            ep->lose_connect_evd();
+}
+
 Ia::~Ia() {
     if (Evd* evd = async_evd())
         --evd->users;
@@ -51,6 +59,7 @@ Ia::~Ia() {
     destroy_all<Rmr>();
     destroy_all<Lmr>();
     destroy_all<Srq>();
+    for_each<Evd>(withdraw_from_other_ias);
     destroy_all<Evd>();
     destroy_all<Cno>();
     destroy_all<Pz>();

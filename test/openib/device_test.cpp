@@ -193,6 +193,21 @@ TEST_CASE("messages go inline up to what the device and the user allow", "[devic
     CHECK(std::ranges::count(shim::take_calls(), driver.empty() ? "ibv_create_qp_ex" : "ibv_create_qp") == 2);
 }
 
+TEST_CASE("connection events can go to another IA's EVD, and that IA can close first", "[device]") {
+    shim::reset();
+    Node owner;
+    Node node;
+    node.connections = owner.connections;
+    const Link link = node.connect();
+    owner.close();
+    node.exchange(link);
+    MUST(dat_ep_disconnect(link.client, DAT_CLOSE_ABRUPT_FLAG));
+    DAT_EP_PARAM parameters{};
+    MUST(dat_ep_query(link.client, DAT_EP_FIELD_ALL, &parameters));
+    CHECK(parameters.connect_evd_handle == DAT_HANDLE_NULL);
+    CHECK(parameters.ep_state == DAT_EP_STATE_DISCONNECTED);
+}
+
 TEST_CASE("read-only memory can be registered", "[device]") {
     shim::reset();
     const Node node;
