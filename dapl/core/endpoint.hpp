@@ -68,6 +68,8 @@ private:
     void on_ended(transport::Ending ending, transport::PrivateData data,
                   const std::string& explanation) override;
     bool retry_later();
+    bool defer_disconnect();
+    void count_unconfirmed(bool unconfirmed) noexcept;
     void fail(DAT_EVENT_NUMBER number, transport::PrivateData data, const std::string& explanation);
     void report_datagram(DAT_IB_EVENT_NUMBER number, DAT_IB_EXTENSION_EVENT_DATA extension);
 
@@ -76,6 +78,8 @@ private:
     DAT_PORT_QUAL remote_port_;
     DAT_PORT_QUAL local_port_ = 0;
     bool active_;
+    bool unconfirmed_ = false;
+    int deferrals_ = 0;
     /// The request's private data; on a datagram endpoint it is then what the event points to.
     std::vector<std::byte> data_;
     Clock::time_point last_retry_;

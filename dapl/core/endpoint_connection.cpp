@@ -102,7 +102,13 @@ Link::Link(Endpoint& ep, const transport::Address& remote, DAT_CONN_QUAL qualifi
 Link::Link(Endpoint& ep, transport::Request& request, const transport::RequestInfo& info,
            DAT_CONN_QUAL qualifier, PrivateData data)
     : ep_(ep), remote_(info.remote), remote_port_(info.remote.port()), local_port_(qualifier), active_(false),
-      data_(info.data.begin(), info.data.end()), connection_(request.accept(ep.qp(), data, *this)) {}
+      data_(info.data.begin(), info.data.end()), connection_(request.accept(ep.qp(), data, *this)) {
+    count_unconfirmed(!ep.setup().datagram());
+}
+
+void Link::count_unconfirmed(bool unconfirmed) noexcept {
+    ia_of(ep_).unconfirmed += (unconfirmed ? 1 : 0) - (std::exchange(unconfirmed_, unconfirmed) ? 1 : 0);
+}
 
 void Link::dial() {
     ++ia_of(ep_).counters[DCNT_IA_CM_REQ_TX];
@@ -114,6 +120,7 @@ DAT_PORT_QUAL Link::local_port() const {
 }
 
 void Link::close() noexcept {
+    count_unconfirmed(false);
     local_port_ = local_port();
     timeout_.cancel();
     retry_.cancel();
@@ -121,6 +128,7 @@ void Link::close() noexcept {
 }
 
 void Link::on_established(PrivateData data) {
+    count_unconfirmed(false);
     timeout_.cancel();
     ++ia_of(ep_).counters[active_ ? DCNT_IA_CM_ACTIVE_EST : DCNT_IA_CM_PASSIVE_EST];
     // Programs tell the passive side by its lack of private data.
@@ -165,7 +173,24 @@ bool Link::retry_later() {
     return true;
 }
 
+/// A client that makes many connections and then ends them has confirmed the last before it ends the first,
+/// and servers expect their events in that order. Each travels alone, so confirmations get a head start.
+bool Link::defer_disconnect() {
+    constexpr int most_deferrals = 20;
+    if (active_ || unconfirmed_ || ia_of(ep_).unconfirmed == 0 || ++deferrals_ > most_deferrals)
+        return false;
+    try {
+        retry_ =
+            transport::Timer(1ms, [this] { on_ended(Ending::disconnected, {}, "the peer disconnected"); });
+    } catch (const std::bad_alloc&) {
+        return false;
+    }
+    return true;
+}
+
 void Link::on_ended(Ending ending, PrivateData data, const std::string& explanation) {
+    if (ending == Ending::disconnected && defer_disconnect())
+        return;
     const bool connecting = ep_.setup().datagram() || ep_.state() == DAT_EP_STATE_ACTIVE_CONNECTION_PENDING;
     if (connecting && active_ && ending == Ending::refused && retry_later())
         return;

@@ -107,6 +107,8 @@ public:
 
     /// Calls in progress that have let go of the control mutex. Closing waits for them.
     int users = 0;
+    /// Connections that were accepted and have not been confirmed yet.
+    int unconfirmed = 0;
     std::array<std::uint64_t, DCNT_IA_ALL_COUNTERS> counters{};
     std::vector<std::uint64_t> counter_bases;
     std::unordered_map<DAT_LMR_CONTEXT, Lmr*> lmrs_by_key;
