@@ -1,0 +1,29 @@
+# Debian's unmodified dtest and dapltest programs on our libraries. They cannot load a sanitized build.
+if(DAPL_SANITIZE)
+    return()
+endif()
+
+set(suite ${DAPL_HARNESS}/legacy-suite)
+set(unprivileged ${CMAKE_CURRENT_SOURCE_DIR}/unprivileged)
+set(patience LEGACY_SUITE_TIMEOUT=120)
+
+foreach(link IN LISTS DAPL_SOFT_LINKS)
+    dapl_host_test(legacy.soft-${link} ENV DAPL_SOFT_LINK=${link} ${patience}
+        COMMAND ${unprivileged} ${suite} soft 127.0.0.1)
+endforeach()
+dapl_host_test(legacy.soft ENV ${patience} COMMAND ${suite} soft 127.0.0.1)
+dapl_host_test(legacy.two-hosts COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/two-hosts)
+
+# The adapter's name is known only where the test runs. Between them, these two are root and not root.
+set(on_rdma sh -c "\"$@\" $DAPL_TEST_IA $DAPL_TEST_ADDRESS" sh)
+set(on_socket sh -c "\"$@\" \"$DAPL_TEST_IA\"s $DAPL_TEST_ADDRESS" sh)
+dapl_verbs_test(legacy.openib TIMEOUT 900 ENV ${patience} COMMAND ${on_rdma} ${unprivileged} ${suite})
+dapl_verbs_test(legacy.openib-socket TIMEOUT 900 ENV ${patience} COMMAND ${on_socket} ${suite})
+
+if(DAPL_SOAK_TESTS AND DAPL_BUILD_OPENIB AND DAPL_BUILD_TOOLS)
+    dapl_verbs_test(legacy.openib-socket-unprivileged TIMEOUT 900 LABELS soak ENV ${patience}
+        COMMAND ${on_socket} ${unprivileged} ${suite})
+    dapl_verbs_test(legacy.openib-like-hns GUEST_ONLY TIMEOUT 900 LABELS soak
+        ENV ${patience} LD_PRELOAD=$<TARGET_FILE:verbs_shim> VERBS_SHIM=no-resize,no-wr-calls,no-windows
+        COMMAND ${on_rdma} ${suite})
+endif()
