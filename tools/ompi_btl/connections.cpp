@@ -94,11 +94,12 @@ void Connections::create_endpoint(Peer& peer, tools::EpHandle& ep) {
                                  events_.handle.get(), srq(), &attributes, ep.out()),
           "cannot create an endpoint for " + describe(peer));
     owners_[ep.get()] = &peer;
-    ++handshakes_;
+    handshakes_.insert(ep.get());
 }
 
 void Connections::free_endpoint(tools::EpHandle& ep) {
     owners_.erase(ep.get());
+    handshakes_.erase(ep.get());
     ep.reset();
 }
 
@@ -149,7 +150,7 @@ bool Connections::follow(DAT_EVENT_NUMBER event, DAT_EP_HANDLE ep, Peer& peer) {
             ended_.push_back(&peer);
         return false;
     }
-    --handshakes_;
+    handshakes_.erase(ep);
     if (event == DAT_CONNECTION_EVENT_ESTABLISHED) {
         if (peer.ep)
             return false; // the second end of a connection to ourselves

@@ -8,6 +8,7 @@
 #include "tools/ompi_btl/request.hpp"
 
 #include <unordered_map>
+#include <unordered_set>
 
 namespace dapl::btl {
 
@@ -60,7 +61,7 @@ public:
     [[nodiscard]] DAT_EVD_HANDLE transfer_evd() const { return transfers_.handle.get(); }
     [[nodiscard]] DAT_SRQ_HANDLE srq() const { return srq_.get(); }
     // Whether a connection is being made or has just ended, so that poll() and settle() are urgent.
-    [[nodiscard]] bool unsettled() const { return handshakes_ > 0 || !ended_.empty(); }
+    [[nodiscard]] bool unsettled() const { return !handshakes_.empty() || !ended_.empty(); }
 
     Peer& peer(opal_process_name_t name);
     std::unordered_map<std::uint64_t, Peer>& peers() { return peers_; }
@@ -94,8 +95,8 @@ private:
     tools::PspHandle listener_;
     std::unordered_map<std::uint64_t, Peer> peers_;
     std::unordered_map<DAT_EP_HANDLE, Peer*> owners_;
+    std::unordered_set<DAT_EP_HANDLE> handshakes_;
     std::vector<Peer*> ended_;
-    int handshakes_ = 0;
 };
 
 } // namespace dapl::btl
