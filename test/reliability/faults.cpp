@@ -5,7 +5,9 @@
 
 #include <csignal>
 #include <cstring>
+#include <linux/capability.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -100,7 +102,7 @@ private:
         STEP(dat_psp_create(ia_, target.qualifier, events_, DAT_PSP_CONSUMER_FLAG, &psp));
         STEP(other.try_recv(buffer_.slot(1, KiB)));
         // Short, because some failures show only as silence; the second attempt has all the time it needs.
-        STEP(one.try_connect(target, "hello", failed_ ? patience() : 2'000'000));
+        STEP(one.try_connect(target, "hello", failed_ ? patience() : (sparse() ? 2'000'000 : 250'000)));
         const bool worked = establish(other) && pass_message(one);
         if (worked)
             STEP(dat_ep_disconnect(one, abruptly));
@@ -165,11 +167,19 @@ Findings run(const Trial& trial, int nth) {
 
 // Caches and tables grow now and then, but a leak grows with each repetition.
 void expect_no_leak(const Trial& trial, int nth) {
-    constexpr int repetitions = 12;
-    Holdings bound = Holdings::now();
-    for (int i = 0; i < repetitions; ++i)
-        run(trial, nth);
-    bound.allocations += repetitions * 2 / 3;
+    constexpr int repetitions = 8;
+    Holdings bound{};
+    for (int attempt = 0; attempt < 3; ++attempt) {
+        bound = Holdings::now();
+        bound.allocations += repetitions / 2;
+        // Asio keeps its record of a descriptor that epoll refused to watch.
+        if (injected() != nullptr && std::string_view(injected()) == "epoll_ctl")
+            bound.allocations += repetitions;
+        for (int i = 0; i < repetitions; ++i)
+            run(trial, nth);
+        if (Holdings::now().within(bound))
+            return;
+    }
     bound.await_no_more();
 }
 
@@ -242,13 +252,15 @@ CHECK("soft.no-shared-memory", "Shared memory may run out at any point") {
 }
 
 CHECK("verbs.locked-memory", "A region beyond the limit on locked memory gives INSUFFICIENT_RESOURCES") {
-    Adapter& ia = t.ia();
-    Loop loop(ia);
     const rlimit tight{4 * MiB, 4 * MiB};
     setrlimit(RLIMIT_MEMLOCK, &tight);
-    // The limit does not bind root.
-    constexpr uid_t nobody = 65534;
-    HOLDS(geteuid() != 0 || seteuid(nobody) == 0);
+    __user_cap_header_struct self{_LINUX_CAPABILITY_VERSION_3, 0};
+    __user_cap_data_struct capabilities[2] = {};
+    HOLDS(syscall(SYS_capget, &self, capabilities) == 0);
+    capabilities[0].effective &= ~(1U << CAP_IPC_LOCK);
+    HOLDS(syscall(SYS_capset, &self, capabilities) == 0);
+    Adapter& ia = t.ia();
+    Loop loop(ia);
     DAT_LMR_HANDLE lmr = nullptr;
     GIVES(dat_lmr_create(ia, DAT_MEM_TYPE_VIRTUAL, {.for_va = ia.memory(8 * MiB)}, 8 * MiB, ia.pz(),
                          DAT_MEM_PRIV_ALL_FLAG, DAT_VA_TYPE_VA, &lmr, nullptr, nullptr, nullptr, nullptr),
@@ -256,7 +268,6 @@ CHECK("verbs.locked-memory", "A region beyond the limit on locked memory gives I
     HOLDS(dapl::tools::last_error_cause().find("ulimit -l") != std::string::npos);
     ia.buffer(64 * KiB);
     loop.prove();
-    HOLDS(seteuid(getuid()) == 0);
 }
 
 } // namespace

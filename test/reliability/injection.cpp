@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <dlfcn.h>
 #include <new>
+#include <sys/epoll.h>
 
 namespace conform {
 namespace {
@@ -101,12 +102,13 @@ ALLOCATION_FORMS(operator new, operator delete)
 ALLOCATION_FORMS(operator new[], operator delete[])
 
 // Every argument of these calls fits a register, so one signature forwards them all. The assembler name
-// keeps the definition apart from the C library's declaration.
-#define FAILING(function, error, result)                                                                     \
+// keeps the definition apart from the C library's declaration. Of epoll's operations, only adding needs
+// memory.
+#define FAILING_IF(possible, function, error, result)                                                        \
     extern "C" long failing_##function(long, long, long, long, long, long) asm(#function);                   \
     __attribute__((no_sanitize("thread", "address", "undefined"))) long failing_##function(                  \
         long a, long b, long c, long d, long e, long f) {                                                    \
-        if (conform::strikes(conform::Fault::system_call, #function)) {                                      \
+        if ((possible) && conform::strikes(conform::Fault::system_call, #function)) {                        \
             errno = (error);                                                                                 \
             return (result);                                                                                 \
         }                                                                                                    \
@@ -117,11 +119,13 @@ ALLOCATION_FORMS(operator new[], operator delete[])
         return next.load(std::memory_order_relaxed)(a, b, c, d, e, f);                                       \
     }
 
+#define FAILING(function, error, result) FAILING_IF(true, function, error, result)
+
 FAILING(accept4, ENOMEM, -1)
 FAILING(bind, ENOMEM, -1)
 FAILING(connect, ENOBUFS, -1)
 FAILING(epoll_create1, EMFILE, -1)
-FAILING(epoll_ctl, ENOMEM, -1)
+FAILING_IF(static_cast<int>(b) == EPOLL_CTL_ADD, epoll_ctl, ENOMEM, -1)
 FAILING(eventfd, EMFILE, -1)
 FAILING(ftruncate, ENOSPC, -1)
 FAILING(getifaddrs, ENOMEM, -1)
