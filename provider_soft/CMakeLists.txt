@@ -1,6 +1,6 @@
 # Everything below the connection manager, which the fuzz targets link too.
 add_library(dapl_soft_links OBJECT
-    datagram_qp.cpp engine.cpp keys.cpp own_socket.cpp peer_memory.cpp queues.cpp reliable_qp.cpp requester.cpp
+    datagram_qp.cpp engine.cpp keys.cpp peer_memory.cpp queues.cpp reliable_qp.cpp requester.cpp
     responder.cpp shm_link.cpp tcp_link.cpp wire.cpp)
 dapl_data_path(dapl_soft_links)
 target_link_libraries(dapl_soft_links PUBLIC dapl_transport)

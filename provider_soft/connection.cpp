@@ -357,26 +357,20 @@ public:
             const LocalName name(service);
             if (bind(socket.get(), name.get(), name.size()) != 0 || ::listen(socket.get(), SOMAXCONN) != 0)
                 transport::throw_errno(errno, "listen for shared-memory links");
-            local_.emplace(*this, std::move(socket), true);
+            open(local_, std::move(socket), true);
         }
         // Even when TCP is ruled out, the port is what makes the qualifier ours.
-        remote_.emplace(*this, without_pacing_if(service.is_loopback(), transport::listen_tcp(service)),
-                        false);
+        open(remote_, without_pacing_if(service.is_loopback(), transport::listen_tcp(service)), false);
     }
 
 private:
-    struct Door {
-        Door(Listener& listener, UniqueFd socket, bool local)
-            : not_inherited(socket.get()),
-              acceptor(std::move(socket), measure_greeting,
-                       [&listener, local](std::unique_ptr<Conversation> conversation,
-                                          std::span<const std::byte> bytes) {
-                           listener.on_greeting(std::move(conversation), bytes, local);
-                       }) {}
-
-        NotInherited not_inherited;
-        transport::Acceptor acceptor;
-    };
+    void open(std::optional<transport::Acceptor>& acceptor, UniqueFd socket, bool local) {
+        acceptor.emplace(
+            std::move(socket), measure_greeting,
+            [this, local](std::unique_ptr<Conversation> conversation, std::span<const std::byte> bytes) {
+                on_greeting(std::move(conversation), bytes, local);
+            });
+    }
 
     void on_greeting(std::unique_ptr<Conversation> conversation, std::span<const std::byte> bytes,
                      bool local) {
@@ -403,8 +397,8 @@ private:
     Settings settings_;
     std::uint64_t qualifier_;
     transport::ListenerEvents& events_;
-    std::optional<Door> local_;
-    std::optional<Door> remote_;
+    std::optional<transport::Acceptor> local_;
+    std::optional<transport::Acceptor> remote_;
 };
 
 } // namespace

@@ -1,7 +1,7 @@
 // An unreliable datagram queue pair, on a UDP socket of its own.
 #pragma once
 
-#include "provider_soft/own_socket.hpp"
+#include "dapl/transport/own_socket.hpp"
 #include "provider_soft/queues.hpp"
 
 namespace dapl::soft {
@@ -34,7 +34,7 @@ private:
     void deliver(ConstBytes message, bool solicited) noexcept;
 
     Routes& routes_;
-    OwnSocket socket_;
+    transport::OwnSocket socket_;
     std::uint16_t port_;
     bool armed_ = false;
     bool stopped_ = false;

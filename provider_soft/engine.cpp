@@ -14,6 +14,7 @@ constexpr auto tick = 1ms;
 /// The helper goes on ticking this long after it takes over, so that a consumer which comes back soon
 /// need not wake it.
 constexpr std::uint32_t grace_ticks = 8;
+constexpr std::uint32_t brisk_polls = 256;
 constexpr unsigned lock_attempts = 16;
 constexpr auto lock_nap = 10us;
 constexpr std::uint32_t least_patience = 32;
@@ -37,14 +38,24 @@ std::map<Engine*, unsigned>& running_engines() {
     return engines;
 }
 
+/// Bounded, since the exiting thread itself may hold the lock.
+template <class Lock>
+std::unique_lock<Lock> lock_if_soon_free(Lock& lock) {
+    std::unique_lock held(lock, std::defer_lock);
+    Backoff backoff;
+    for (int attempts = 500; attempts != 0 && !held.try_lock(); --attempts)
+        backoff.pause();
+    return held;
+}
+
 /// A process that exits right after a receive must still send the acknowledgement that it had put off.
 [[gnu::destructor]] void settle_at_exit() {
-    const std::unique_lock control(transport::control_mutex(), std::try_to_lock);
+    const auto control = lock_if_soon_free(transport::control_mutex());
     if (!control)
         return;
     for (const auto& [engine, generation] : running_engines())
         if (generation == transport::fork_generation())
-            if (const std::unique_lock held(engine->lock, std::try_to_lock); held)
+            if (const auto held = lock_if_soon_free(engine->lock))
                 engine->hand_over();
 }
 
@@ -247,6 +258,7 @@ bool Engine::attend(Pace pace) noexcept {
         const Activity activity = member.serve(how);
         if (activity != Activity::idle) {
             worked = true;
+            idle_polls_ = 0;
             heat(member);
         }
         return activity;
@@ -285,8 +297,13 @@ void Engine::on_tick(Clock::time_point now) noexcept {
         if (attend(Pace::unattended))
             patience_ = std::min(4 * patience_, most_patience);
         supervise_at_ = polls_ + patience_;
-    } else if (supervising_ && ++ticks_ % ticks_to_halve_patience == 0) {
-        patience_ = std::max(patience_ / 2, least_patience);
+    } else if (supervising_) {
+        // Work is put off for a number of polls, which for a consumer that polls seldom would be a long time.
+        if (polls_ - polls_at_tick_ < brisk_polls)
+            for (Member* member : hot_)
+                wake(*member);
+        if (++ticks_ % ticks_to_halve_patience == 0)
+            patience_ = std::max(patience_ / 2, least_patience);
     } else if (!supervising_ && ticks_left_ != 0) {
         --ticks_left_;
     }

@@ -107,7 +107,7 @@ Copied PeerMemory::guarded_copy(Direction direction, Bytes local, std::uint64_t 
 
     if (copied == static_cast<long>(local.size()))
         return Copied::all;
-    if (error == ESRCH || theirs_.status.allows_copy.load() == 0 || !still_valid())
+    if (theirs_.status.allows_copy.load() == 0 || !still_valid())
         return Copied::refused;
     if (error == 0 || error == EFAULT)
         return Copied::faulted;
@@ -160,6 +160,10 @@ void PeerMemory::shut_out() noexcept {
 
 void PeerMemory::wait_for_copy(std::optional<std::uint32_t> key) noexcept {
     Side::Copy& copy = theirs_.copy;
+    // We have waited for this very copy before, and emptied it.
+    if (emptied_ && copy.ranges[0].length.load() == 0 && copy.ranges[1].length.load() == 0)
+        return;
+    emptied_ = false;
     const auto start = std::chrono::steady_clock::now();
     for (Backoff backoff; allowed_ && copy.running.load() != 0 && (!key || copy.key.load() == *key);
          backoff.pause()) {
@@ -170,7 +174,8 @@ void PeerMemory::wait_for_copy(std::optional<std::uint32_t> key) noexcept {
         // nothing.
         copy.ranges[1].length.store(0);
         copy.ranges[0].length.store(0);
-        if (waited >= longest_wait || is_halted(peer_))
+        emptied_ = waited >= longest_wait || is_halted(peer_);
+        if (emptied_)
             return;
     }
 }

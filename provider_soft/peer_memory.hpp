@@ -13,8 +13,8 @@ enum class Direction { to_peer, from_peer };
 
 enum class Copied {
     all,
-    refused, ///< The peer has withdrawn the memory or has gone.
-    denied,  ///< The system no longer allows such copies.
+    refused, ///< The peer has withdrawn the memory.
+    denied,  ///< The system no longer allows such copies, or the peer's first thread has ended.
     faulted, ///< Part of the memory, here or there, is not mapped.
 };
 
@@ -69,6 +69,7 @@ private:
     bool allowed_;
     bool can_copy_ = false;
     bool absent_ = false;
+    bool emptied_ = false;
     /// Our own record of the grants, since the peer can scribble on the shared one.
     std::array<std::uint32_t, std::tuple_size_v<decltype(Side::grants)>> granted_{};
 };

@@ -17,6 +17,8 @@ constexpr std::uint32_t cork_after = 4;
 /// What waits for company goes out after this many polls without news.
 constexpr std::uint32_t quiet_limit = 3;
 constexpr std::uint32_t most_untold = 16;
+constexpr int goodbye_waits = 20;
+constexpr int goodbye_wait_ms = 5;
 
 } // namespace
 
@@ -69,6 +71,26 @@ void ReliableQp::end(Ending ending, const char* explanation, bool own_fault) noe
     }
 }
 
+/// Reads that came before the end are still answered, as far as the link has room. A peer whose request we
+/// refused can learn why only from the goodbye, so for that a full stream is given a moment to drain.
+void ReliableQp::clear_way_for_goodbye() noexcept {
+    const bool owes_reason = tcp_ && goodbye_.key != 0;
+    for (int waits = owes_reason ? goodbye_waits : 0;; --waits) {
+        Step step = Step::advanced;
+        while (step == Step::advanced && mid_frame() && !frame_is_response_)
+            step = owes_reason && !doomed_ ? continue_request(requests_[next_]) : Step::blocked;
+        while (step == Step::advanced && response_head_ != response_tail_)
+            step = send_response();
+        if (waits == 0)
+            return;
+        tcp_->flush();
+        if (!tcp_->has_unsent() && !mid_frame())
+            return;
+        pollfd room{tcp_->fd(), POLLOUT, 0};
+        ::poll(&room, 1, goodbye_wait_ms);
+    }
+}
+
 void ReliableQp::stop() noexcept {
     std::unique_lock held(engine_.lock);
     if (phase_ == Phase::stopped)
@@ -77,10 +99,7 @@ void ReliableQp::stop() noexcept {
         // What has arrived is delivered, and what has been acknowledged succeeds.
         may_be_readable_ = true;
         serve(Pace::settling);
-        // Reads that came before a failed request are still answered, as far as the link has room.
-        while (response_head_ != response_tail_ && (!mid_frame() || frame_is_response_) &&
-               send_response() == Step::advanced) {
-        }
+        clear_way_for_goodbye();
         goodbye_.accepted = accepted_;
         shm_ ? shm_->close(goodbye_) : tcp_->close(goodbye_);
         engine_.leave(*this, shm_ ? shm_->fd() : tcp_->fd());
@@ -110,7 +129,7 @@ void ReliableQp::arm() noexcept {
 void ReliableQp::on_event() noexcept {
     armed_ = false;
     // A socket at its end stays readable, and has nothing more to say.
-    if (shm_ && !shm_->answer_bell())
+    if (shm_ && !shm_->ended() && !shm_->answer_bell())
         engine_.rewatch(*this, shm_->fd(), EPOLLONESHOT);
 }
 
@@ -155,6 +174,8 @@ bool ReliableQp::send_control(Frame::Kind kind) noexcept {
 Activity ReliableQp::transmit() noexcept {
     Activity activity = Activity::idle;
     backlog_ = true;
+    if (tcp_)
+        tcp_->forget_refusal();
     for (work_left_ = work_quantum; phase_ == Phase::running; activity = Activity::worked) {
         if (work_left_ == 0)
             return Activity::unfinished;
@@ -166,14 +187,18 @@ Activity ReliableQp::transmit() noexcept {
                 break;
             restart_allowed_ = !owes_not_ready_;
             (owes_not_ready_ ? owes_not_ready_ : owes_resume_) = false;
-        } else if (response_head_ != response_tail_) {
-            step = send_response();
         } else if (owes_restart_) {
             if (!send_control(Frame::Kind::restart))
                 break;
             rewind();
-        } else if (next_ != tail_ && !paused_ && !doomed_) {
-            step = send_request();
+        } else if (const bool responds = response_head_ != response_tail_;
+                   next_ != tail_ && !paused_ && !doomed_) {
+            // Requests and responses take turns, so that neither can starve the other.
+            step = responds && !frame_is_response_ ? send_response() : send_request();
+            if (step == Step::blocked && responds && !mid_frame() && phase_ == Phase::running)
+                step = send_response();
+        } else if (responds) {
+            step = send_response();
         } else {
             backlog_ = arrival_.active || reading_ != Reading::header;
             break;
@@ -192,6 +217,8 @@ void ReliableQp::flush_stream(Pace pace, bool news) noexcept {
     const bool acknowledge = untold != 0 && !(patient && replying_ && untold < most_untold) && !mid_frame();
     if (acknowledge && send_control(Frame::Kind::ack))
         replying_ = false;
+    else if (acknowledge)
+        backlog_ = true;
     const auto on_their_way = static_cast<std::int32_t>(flushed_ - acked_);
     const bool corked =
         patient && !acknowledge && flushed_ != numbered_ && on_their_way >= std::int32_t{cork_after};

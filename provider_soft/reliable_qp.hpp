@@ -89,6 +89,7 @@ private:
     void on_withdrawn(std::uint32_t key) noexcept override;
     void on_fed() noexcept override;
     Activity serve_fully(Pace pace, unsigned frame_limit = frames_per_serve) noexcept;
+    void clear_way_for_goodbye() noexcept;
     Activity transmit() noexcept;
     void flush_stream(Pace pace, bool news) noexcept;
     bool send_control(Frame::Kind kind) noexcept;
@@ -195,7 +196,7 @@ private:
     bool restart_allowed_ = false;
     bool owes_not_ready_ = false;
     bool owes_resume_ = false;
-    bool frame_is_response_ = false; ///< Of the one that is half sent.
+    bool frame_is_response_ = false; ///< Of the last one sent, which on TCP may be half out.
     Frame frame_{};
     std::uint32_t unread_ = 0;
     Placement* sink_ = nullptr; ///< Where the frame's payload goes; null discards it.

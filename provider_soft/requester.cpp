@@ -10,7 +10,7 @@ using Kind = Frame::Kind;
 namespace send_flag = transport::send_flag;
 
 /// From this length on, one copy by the kernel beats two through the ring.
-constexpr std::uint32_t reference_length = 32 * 1024;
+constexpr std::uint32_t reference_length = 64 * 1024;
 /// About as many polls as a reply takes.
 constexpr std::uint16_t polls_for_reply = 96;
 /// What a frame counts for against the work quantum, whatever its size.
@@ -61,7 +61,7 @@ void spend(std::uint32_t& work_left, std::uint32_t bytes) {
 /// The common case in one step: a short send or write that nothing holds up.
 [[gnu::always_inline]] inline bool ReliableQp::post_short(Request& request) noexcept {
     if (!shm_ || backlog_ || next_ != tail_ || request.fetches() || request.segment_count != 1 ||
-        request.length > short_payload || (request.flags & send_flag::fence) != 0 || paused_ ||
+        request.length > ShmLink::single_frame || (request.flags & send_flag::fence) != 0 || paused_ ||
         (request.kind == Kind::write && shm_->memory().peer_is_absent()) ||
         protection_.key_for(*request.segments, local_use) == nullptr)
         return false;
@@ -128,6 +128,8 @@ void ReliableQp::note_sent(Request& request, Request::Route route) noexcept {
     request.route = route;
     request.number = route == Request::Route::local ? numbered_ : ++numbered_;
     request.awaits_response = route == Request::Route::stream && request.fetches();
+    if (fetches_ == 0)
+        responding_ = next_;
     fetches_ += request.fetches() ? 1 : 0;
     references_ += route == Request::Route::reference ? 1 : 0;
     ++next_;
@@ -210,6 +212,7 @@ ReliableQp::Step ReliableQp::start_request(Request& request) noexcept {
     }
     if (!send_frame(frame, payload))
         return Step::blocked;
+    frame_is_response_ = false;
     spend(work_left_, 0);
     note_sent(request, by_reference ? Request::Route::reference : Request::Route::stream);
     return Step::advanced;
@@ -223,10 +226,10 @@ ReliableQp::Step ReliableQp::continue_request(Request& request) noexcept {
     Frame frame = frame_for(request);
     if (next_started_)
         frame.kind = Kind::more;
-    frame_is_response_ = false;
     const auto sent = send_frame(frame, piece);
     if (!sent)
         return Step::blocked;
+    frame_is_response_ = false;
     spend(work_left_, *sent);
     next_started_ = true;
     if ((next_offset_ += *sent) == request.length)

@@ -44,7 +44,7 @@ unsigned ReliableQp::next_batch() noexcept {
 /// The common case in one step: a short send or write that fits one segment. Anything else it leaves alone.
 [[gnu::always_inline]] inline bool ReliableQp::take_short(ShmLink& link) noexcept {
     Frame frame;
-    if (!link.next_frame(frame) || frame.size != frame.length || frame.size - 1 >= short_payload ||
+    if (!link.next_frame(frame) || frame.size != frame.length || frame.size - 1 >= ShmLink::single_frame ||
         (frame.flags & Frame::by_reference) != 0)
         return false;
     Segment target{frame.address, frame.length, frame.key};
@@ -445,10 +445,10 @@ ReliableQp::Step ReliableQp::send_response() noexcept {
             return Step::blocked;
         }
     }
-    frame_is_response_ = true;
     const auto sent = send_frame({.kind = Kind::response, .length = source.length}, piece);
     if (!sent)
         return Step::blocked;
+    frame_is_response_ = true;
     work_left_ -= std::min(work_left_, *sent);
     if ((response_offset_ += *sent) == source.length) {
         response_offset_ = 0;

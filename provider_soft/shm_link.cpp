@@ -1,6 +1,5 @@
 #include "provider_soft/shm_link.hpp"
 
-#include "dapl/support/spin_lock.hpp"
 #include "dapl/transport/error.hpp"
 
 #include <fcntl.h>
@@ -81,6 +80,20 @@ std::uint32_t ShmLink::put_bulk(ConstBytes payload, std::uint32_t message_length
     std::memcpy(&end_.mapping->bulk[end_.end][start % SharedArea::bulk_size], payload.data(), size);
     bulk_sent_ = end;
     return size;
+}
+
+/// Fetches the lines that a later frame of this size will need, while the peer reads the present one.
+void ShmLink::claim_lines_for(std::uint32_t size, std::uint8_t flags) noexcept {
+    const bool streaming = (flags & Frame::streaming) != 0;
+    if (size <= short_payload) {
+        if (streaming)
+            prefetch_for_writing(
+                &out_slots_[(slots_sent_ + write_ahead) % SharedArea::slot_count].payload.back());
+    } else if (size <= single_frame) {
+        const std::uint32_t start = bulk_sent_ + (streaming ? single_frame : 0);
+        for (std::uint32_t offset = 0; offset < size; offset += cache_line)
+            prefetch_for_writing(&end_.mapping->bulk[end_.end][(start + offset) % SharedArea::bulk_size]);
+    }
 }
 
 void ShmLink::find_bulk(Frame& frame) noexcept {

@@ -2,7 +2,8 @@
 // and tells of its end.
 #pragma once
 
-#include "provider_soft/own_socket.hpp"
+#include "dapl/support/spin_lock.hpp"
+#include "dapl/transport/own_socket.hpp"
 #include "provider_soft/peer_memory.hpp"
 
 #include <memory>
@@ -31,6 +32,10 @@ struct ShmEnd {
 
 class ShmLink {
 public:
+    /// A payload up to this size is never split, and a whole batch of them fits the bulk ring with room to
+    /// spare.
+    static constexpr std::uint32_t single_frame = 4096;
+
     ShmLink(UniqueFd socket, ShmEnd end);
 
     [[nodiscard]] int fd() const { return socket_.get(); }
@@ -60,18 +65,22 @@ public:
         mine_.slots_sent.store(slots_sent_ + 1, relaxed);
         publish(slot.start, static_cast<std::uint32_t>(frame.kind) | std::uint32_t{frame.flags} << 8 |
                                 ++slots_sent_ << 16);
+        if (size > cache_line - sizeof frame) [[unlikely]]
+            claim_lines_for(size, frame.flags);
         return size;
     }
 
     /// Whether `next_frame` has something to say.
     [[nodiscard]] bool has_frame() const {
+        // Watching the slot's second line too lets both arrive together.
+        __builtin_prefetch(&in_slot().payload.back());
         return is_full(in_slot().start.load(std::memory_order_seq_cst)) || ended_;
     }
 
     /// How many frames, up to `most`, a streaming peer has sent, all of which this starts to fetch. A reader
     /// that keeps to them never takes a cache line that the peer is about to write.
     std::uint32_t fetch_sent(std::uint32_t most) noexcept {
-        if (static_cast<std::int32_t>(slots_announced_ - slots_taken_) <= 0)
+        if (slots_announced_ - slots_taken_ - 1 >= SharedArea::slot_count)
             slots_announced_ = theirs_.slots_sent.load(relaxed);
         const std::uint32_t count = std::min(most, slots_announced_ - slots_taken_);
         for (std::uint32_t i = 0; i < count; ++i)
@@ -182,6 +191,7 @@ private:
     }
     bool find_free_slot() noexcept;
     std::uint32_t put_bulk(ConstBytes payload, std::uint32_t message_length) noexcept;
+    void claim_lines_for(std::uint32_t size, std::uint8_t flags) noexcept;
     void find_bulk(Frame& frame) noexcept;
     [[nodiscard]] Frame last_words() const noexcept;
     void ring_bell() noexcept;
@@ -204,7 +214,7 @@ private:
     std::uint32_t accepted_reported_ = 0;
     bool unsettled_ = false;
     bool ended_ = false;
-    OwnSocket socket_;
+    transport::OwnSocket socket_;
 };
 
 } // namespace dapl::soft

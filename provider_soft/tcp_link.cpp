@@ -83,8 +83,10 @@ std::optional<std::uint32_t> TcpLink::send(Frame frame, ConstBytes payload) noex
         const bool copied = frame.size <= buffered_payload;
         if (buffer_size - out_end_ < sizeof frame + (copied ? frame.size : 0)) {
             flush();
-            if (has_unsent())
+            if (has_unsent()) {
+                refused_ = true;
                 return std::nullopt;
+            }
         }
         std::memcpy(&out_[out_end_], &frame, sizeof frame);
         out_end_ += sizeof frame;

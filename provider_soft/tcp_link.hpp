@@ -2,8 +2,8 @@
 // straight between the socket and registered memory.
 #pragma once
 
+#include "dapl/transport/own_socket.hpp"
 #include "provider_soft/keys.hpp"
-#include "provider_soft/own_socket.hpp"
 
 #include <chrono>
 #include <memory>
@@ -23,8 +23,11 @@ public:
     [[nodiscard]] bool mid_frame() const { return owed_ != 0; }
     [[nodiscard]] bool has_unsent() const { return out_start_ != out_end_; }
     void flush() noexcept;
-    /// Whether the socket refused the last bytes that it was offered.
-    [[nodiscard]] bool blocked() const { return blocked_; }
+    /// Whether anything waits for room: in the buffer, in a frame that is half out, or with a caller who was
+    /// refused.
+    [[nodiscard]] bool blocked() const { return blocked_ || refused_ || mid_frame(); }
+    /// The caller is about to offer again whatever it still has.
+    void forget_refusal() { refused_ = false; }
 
     /// Lets the calls below read the socket again, until it runs dry.
     void expect_input(bool possible) { may_read_ = possible; }
@@ -54,7 +57,7 @@ private:
     std::size_t read_in(Bytes direct) noexcept;
     void note_error(int error) noexcept;
 
-    OwnSocket socket_;
+    transport::OwnSocket socket_;
     std::unique_ptr<std::byte[]> out_;
     std::unique_ptr<std::byte[]> in_;
     std::uint32_t out_start_ = 0;
@@ -68,6 +71,7 @@ private:
     std::uint32_t long_frames_ = 0;
     bool may_read_ = true;
     bool blocked_ = false;
+    bool refused_ = false;
     bool ended_ = false;
     bool failed_ = false; ///< By anything but the peer's closing.
 };

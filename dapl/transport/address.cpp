@@ -30,7 +30,8 @@ std::vector<Address> look_up(const std::string& name, int flags) {
     for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next)
         if (const auto address = Address::from(entry->ai_addr))
             found.push_back(*address);
-    std::ranges::stable_partition(found, [](const Address& address) { return address.family() == AF_INET; });
+    std::stable_partition(found.begin(), found.end(),
+                          [](const Address& address) { return address.family() == AF_INET; });
     return found;
 }
 

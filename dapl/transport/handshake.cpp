@@ -157,7 +157,7 @@ bool Conversation::send(std::span<const std::byte> message, std::span<const int>
 
 UniqueFd Conversation::release() {
     cancel();
-    return std::move(socket_);
+    return socket_.release();
 }
 
 Acceptor::Acceptor(UniqueFd listening, Measure measure, Greeted greeted)
@@ -166,7 +166,7 @@ Acceptor::Acceptor(UniqueFd listening, Measure measure, Greeted greeted)
 }
 
 Acceptor::~Acceptor() {
-    // A forked child may hold the socket open; this stops the listening all the same.
+    // A child that is about to exec may still hold the socket; this stops the listening all the same.
     shutdown(listening_.get(), SHUT_RDWR);
 }
 

@@ -2,8 +2,8 @@
 // mutex, never blocks, and may be destroyed from its own callbacks.
 #pragma once
 
-#include "dapl/support/unique_fd.hpp"
 #include "dapl/transport/address.hpp"
+#include "dapl/transport/own_socket.hpp"
 #include "dapl/transport/reactor.hpp"
 
 #include <cstddef>
@@ -56,7 +56,7 @@ private:
     void on_readable();
     void finish(int error);
 
-    UniqueFd socket_;
+    OwnSocket socket_;
     std::vector<UniqueFd> descriptors_;
     std::span<std::byte> unread_;
     Done done_;
@@ -95,7 +95,7 @@ private:
     void accept_one();
     void advance(Clients::iterator client);
 
-    UniqueFd listening_;
+    OwnSocket listening_;
     Measure measure_;
     Greeted greeted_;
     Clients clients_;

@@ -46,7 +46,7 @@ void run(Loop& running) {
 
 void abandon_parent_loop() {
     // The child has no loop thread, and the parent still uses the loop's descriptors.
-    [[gnu::used]] static Loop* abandoned = nullptr;
+    [[gnu::used, maybe_unused]] static Loop* abandoned = nullptr;
     abandoned = loop.exchange(nullptr);
     ++generation;
     control_mutex().unlock();

@@ -1,4 +1,4 @@
-#include "provider_soft/own_socket.hpp"
+#include "dapl/transport/own_socket.hpp"
 
 #include "dapl/transport/error.hpp"
 
@@ -6,7 +6,7 @@
 #include <pthread.h>
 #include <unordered_set>
 
-namespace dapl::soft {
+namespace dapl::transport {
 namespace {
 
 std::unordered_set<int>& descriptors() {
@@ -26,18 +26,19 @@ void drop_in_child() {
 
 } // namespace
 
-NotInherited::NotInherited(int fd) : fd_(fd) {
+OwnSocket::OwnSocket(UniqueFd fd) : fd_(std::move(fd)) {
     static bool watching_forks = false;
     if (!watching_forks) {
         if (const int error = pthread_atfork(nullptr, nullptr, drop_in_child))
-            transport::throw_errno(error, "register a fork handler");
+            throw_errno(error, "register a fork handler");
         watching_forks = true;
     }
-    descriptors().insert(fd);
+    descriptors().insert(get());
 }
 
-NotInherited::~NotInherited() {
-    descriptors().erase(fd_);
+UniqueFd OwnSocket::release() noexcept {
+    descriptors().erase(get());
+    return std::move(fd_);
 }
 
-} // namespace dapl::soft
+} // namespace dapl::transport
