@@ -5,7 +5,12 @@ set(here ${CMAKE_CURRENT_SOURCE_DIR})
 set(tool $<TARGET_FILE:dat-conform>)
 
 foreach(link IN LISTS DAPL_SOFT_LINKS)
-    dapl_host_test(conform.soft-${link} LABELS conform ENV DAPL_SOFT_LINK=${link} COMMAND ${here}/all-checks ${tool} soft)
+    set(labels conform)
+    if(NOT link STREQUAL shm-copy)
+        list(APPEND labels sanitized)
+    endif()
+    dapl_host_test(conform.soft-${link} LABELS ${labels}
+        ENV DAPL_SOFT_LINK=${link} COMMAND ${here}/all-checks ${tool} soft)
 endforeach()
 dapl_verbs_test(conform.openib TIMEOUT 900 LABELS conform COMMAND ${here}/all-checks ${tool} rdma-cm)
 dapl_verbs_test(conform.openib-socket TIMEOUT 900 LABELS conform COMMAND ${here}/all-checks ${tool} socket)

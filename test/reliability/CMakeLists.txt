@@ -19,4 +19,11 @@ dapl_host_test(reliability.soft ENV DAPL_TEST_IA=soft ${run} soft listener)
 # The verbs provider's own tests make its system calls and verbs fail.
 set(on_verbs -x soft -x fault.system-calls)
 dapl_verbs_test(reliability.openib ENV DAPL_SPARSE=1 ${run} ${on_verbs} -x listener)
-dapl_verbs_test(reliability.openib-socket ENV DAPL_SPARSE=1 ${run} --socket listener peer model fault.allocations)
+dapl_verbs_test(reliability.openib-socket ENV DAPL_SPARSE=1 ${run} --socket listener peer model)
+
+# What `tools/dev sanitize` builds and runs.
+add_custom_target(sanitized-tests DEPENDS daplsoft dat-conform dat-reliability)
+foreach(link shm tcp)
+    dapl_host_test(reliability.threads-${link} LABELS sanitized ENV DAPL_TEST_IA=soft DAPL_SOFT_LINK=${link}
+        COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run $<TARGET_FILE:dat-reliability> stress model soak)
+endforeach()
