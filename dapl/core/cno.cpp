@@ -1,9 +1,28 @@
 #include "dapl/core/cno.hpp"
 
 #include "dapl/core/calls.hpp"
+#include "dapl/core/evd.hpp"
 #include "dapl/core/sleeper.hpp"
 
 namespace dapl::core {
+namespace {
+
+/// An agent that needs a lock which the waiting thread holds must not stop that thread for ever.
+constexpr std::chrono::seconds agent_patience{5};
+
+thread_local bool in_agent = false;
+
+} // namespace
+
+void await_agents(const std::atomic<int>& calls) {
+    // The other calls run on this same thread, after this one.
+    if (in_agent || calls == 0)
+        return;
+    const Unlocked unlocked;
+    const Clock::time_point deadline = Clock::now() + agent_patience;
+    for (Backoff backoff; calls != 0 && Clock::now() < deadline;)
+        backoff.pause();
+}
 
 /// A thread in dat_cno_wait. It is on the CNO's list until it is released, so one that is not released
 /// knows that the CNO still lives.
@@ -52,12 +71,20 @@ void Cno::release_one(DAT_EVD_HANDLE evd) noexcept {
 void Cno::call_agent(DAT_EVD_HANDLE evd) noexcept {
     if (!agent_armed_ || agent_.proxy_agent_func == nullptr)
         return;
+    const auto& calls = ia_of(*this).agent_calls;
+    ++*calls;
     try {
         // On the control thread and without locks, so that the agent may call the library.
-        transport::post_unlocked([agent = agent_, evd] { agent.proxy_agent_func(agent.instance_data, evd); });
+        transport::post_unlocked([agent = agent_, evd, calls] {
+            in_agent = true;
+            agent.proxy_agent_func(agent.instance_data, evd);
+            in_agent = false;
+            --*calls;
+        });
         agent_armed_ = false;
     } catch (const std::bad_alloc&) {
         // It stays armed for the next trigger.
+        --*calls;
     }
 }
 
@@ -84,10 +111,17 @@ void Cno::release_waiters() noexcept {
         release_one(DAT_HANDLE_NULL);
 }
 
-void Cno::forget(DAT_EVD_HANDLE evd, bool was_last) noexcept {
+void Cno::forget(const Evd& evd, bool was_last) noexcept {
     const std::lock_guard lock(header_of(*this).lock);
-    if (last_evd_ == evd)
+    if (last_evd_ == handle_of(&evd)) {
         last_evd_ = DAT_HANDLE_NULL;
+        // The trigger may stand for the other EVDs too, and a NULL hint would say that none is left.
+        if (triggered_)
+            ia_of(*this).for_each<Evd>([&](const Evd& other) {
+                if (other.cno() == this && &other != &evd)
+                    last_evd_ = handle_of(&other);
+            });
+    }
     if (was_last) {
         call_agent(DAT_HANDLE_NULL);
         release_waiters();
@@ -193,7 +227,9 @@ void cno_free(DAT_CNO_HANDLE handle) {
     Cno& cno = resolve<Cno>(handle);
     require(cno.users == 0 && !cno.has_waiters(), error(DAT_INVALID_STATE, DAT_INVALID_STATE_CNO_IN_USE),
             "an EVD or a waiter uses the CNO");
+    const auto calls = ia_of(cno).agent_calls;
     destroy(cno);
+    await_agents(*calls);
 }
 
 DAT_RETURN cno_wait(DAT_CNO_HANDLE handle, DAT_TIMEOUT timeout, DAT_EVD_HANDLE* evd) {

@@ -6,6 +6,10 @@
 
 namespace dapl::core {
 
+/// Lets an IA's agents finish, since the consumer frees their data once their CNO is gone. The control mutex
+/// is released meanwhile.
+void await_agents(const std::atomic<int>& calls);
+
 /// Its state is guarded by its own lock, which every member takes for itself.
 class Cno final {
 public:
@@ -18,7 +22,8 @@ public:
     /// Releases one waiter, or else the next wait, and calls an armed agent.
     void trigger(DAT_EVD_HANDLE evd) noexcept;
     /// Forgets an EVD that no longer feeds it. If that was the last and was freed, everyone gets a NULL EVD.
-    void forget(DAT_EVD_HANDLE evd, bool was_last) noexcept;
+    /// Needs the control mutex.
+    void forget(const Evd& evd, bool was_last) noexcept;
     /// Clears the trigger, and gives the EVD that last caused one.
     DAT_EVD_HANDLE take_trigger();
 

@@ -148,7 +148,7 @@ void fill_event(const Completion& completion, const Work& work, WorkQueue& queue
 Evd::Outcome Evd::translate(const Completion& completion, QueuedEvent& queued) noexcept {
     queued.shared_work = nullptr;
     if (translate_plain(completion, queued.event))
-        return Outcome::notifying;
+        return role_ == Role::sink ? Outcome::nothing : Outcome::notifying;
     if (completion.id == 0)
         return Outcome::nothing;
 

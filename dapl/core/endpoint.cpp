@@ -139,6 +139,9 @@ void Endpoint::configure(EndpointSetup setup) {
     if (qp_)
         for (const RecordedReceive& receive : recorded_)
             receives.failed |= hand_over(receive) != DAT_SUCCESS;
+    // Under the same locks: a receive flushed in between would be parked until the next connection.
+    if (state_ == DAT_EP_STATE_DISCONNECTED)
+        state_ = DAT_EP_STATE_UNCONNECTED;
     update_modes();
 }
 

@@ -117,7 +117,7 @@ public:
     [[nodiscard]] Link* link() { return links_.empty() || setup_.datagram() ? nullptr : &links_.front(); }
 
     /// Replaces the queues and the queue pair, keeping the receives that were posted. If it fails,
-    /// nothing has changed.
+    /// nothing has changed. A disconnected endpoint becomes unconnected.
     void configure(EndpointSetup setup);
     void set_state(DAT_EP_STATE state);
     [[nodiscard]] DAT_EP_PARAM describe();

@@ -204,7 +204,8 @@ void ep_modify(DAT_EP_HANDLE handle, DAT_EP_PARAM_MASK mask, const DAT_EP_PARAM*
     require(unconnected || setup.named.count() == 0 || (mask & provider_fields) == 0, wrong_state(state),
             "named attributes can be changed only while the endpoint is unconnected");
     const bool fixed_by_receives =
-        setup.attr.recv_completion_flags != ep.setup().attr.recv_completion_flags || ep.setup().datagram();
+        setup.attr.recv_completion_flags != ep.setup().attr.recv_completion_flags ||
+        (ep.setup().datagram() && ep.pz() != nullptr);
     require(!fixed_by_receives || ep.receives_idle(), error(DAT_INVALID_STATE),
             "a receive has already been posted");
     if ((mask & ~DAT_EP_FIELD_COMM) != 0)

@@ -296,7 +296,9 @@ void Endpoint::end(DAT_EVENT_NUMBER number, PrivateData data) noexcept {
     if (state_ == DAT_EP_STATE_COMPLETION_PENDING) {
         std::unique_lock lock(receives.evd->lock());
         receives.evd->collect_all();
-        const bool peer_has_sent = !parked_.empty();
+        const bool peer_has_sent = std::ranges::any_of(parked_, [](const QueuedEvent& queued) {
+            return queued.event.event_data.dto_completion_event_data.status != DAT_DTO_ERR_FLUSHED;
+        });
         lock.unlock();
         // A message proves that the connection was made, although word of that never came.
         if (peer_has_sent)
@@ -357,7 +359,6 @@ void Endpoint::reset() {
     require(state_ == DAT_EP_STATE_DISCONNECTED, wrong_state(state_),
             "only a disconnected endpoint can be reset");
     configure(setup_);
-    set_state(DAT_EP_STATE_UNCONNECTED);
 }
 
 void ep_connect(DAT_EP_HANDLE handle, DAT_IA_ADDRESS_PTR address, DAT_CONN_QUAL qualifier,

@@ -86,7 +86,7 @@ Evd::~Evd() {
     for (DAT_EVENT discarded; ring_.size() != 0;)
         pop(discarded);
     if (cno_)
-        cno_->forget(handle_of(this), cno_->users == 1);
+        cno_->forget(*this, cno_->users == 1);
 }
 
 void Evd::require_stream(DAT_EVD_FLAGS flag, DAT_RETURN_SUBTYPE subtype) const {
@@ -198,6 +198,10 @@ void Evd::arm() noexcept {
         cq_->arm(solicited_only());
 }
 
+bool Evd::refill() noexcept {
+    return drain(length_) || ring_.size() >= length_;
+}
+
 void Evd::answer_notification() noexcept {
     if (!cq_->take_notification())
         return;
@@ -206,8 +210,8 @@ void Evd::answer_notification() noexcept {
     // armed the queue may not be the one who got here.
     if (cno_ || (waiter_ != nullptr && (waiter_->wake_fd >= 0 || solicited_only())))
         arm();
-    // A full ring hides what has arrived, and what it holds is reason enough to look.
-    if (drain(length_) || ring_.size() >= length_)
+    // Only the notification tells that a receive was solicited, and a query may have collected it already.
+    if (refill() || (solicited_only() && ring_.size() != 0))
         notify();
 }
 
@@ -225,7 +229,7 @@ void Evd::set_cno(Cno* cno) {
     // What has already arrived belongs to the old CNO.
     collect();
     if (cno_)
-        cno_->forget(handle_of(this), false);
+        cno_->forget(*this, false);
     cno_ = Use(cno);
     if (cno_ && cq_) {
         arm();

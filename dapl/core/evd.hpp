@@ -71,6 +71,7 @@ public:
     [[nodiscard]] SpinLock& lock() const { return header_of(*this).lock; }
     [[nodiscard]] Role role() const { return role_; }
     [[nodiscard]] transport::Cq* cq() const { return cq_.get(); }
+    [[nodiscard]] Cno* cno() const { return cno_.get(); }
     /// Refuses an EVD that was not created for this kind of event.
     void require_stream(DAT_EVD_FLAGS flag, DAT_RETURN_SUBTYPE subtype) const;
 
@@ -139,6 +140,8 @@ private:
     bool enqueue(const transport::Completion& completion) noexcept;
     /// Says whether any of the new events notifies.
     bool drain(std::uint32_t limit) noexcept;
+    /// Drains before a sleep. A full ring hides what else has arrived, so that notifies too.
+    bool refill() noexcept;
     void push(const DAT_EVENT& event) noexcept;
     void pop(DAT_EVENT& event) noexcept;
     /// Tells the waiter, or else the CNO, that a notifying event has been queued.

@@ -57,7 +57,7 @@ DAT_RETURN Evd::block(std::unique_lock<SpinLock>& lock, Evd& evd, DAT_TIMEOUT ti
             evd.arm();
             // A completion does not say whether it was solicited. One that came before the first arming
             // raised no notification, so it has to count as if it was.
-            if ((first || !evd.solicited_only()) && evd.drain(evd.length_))
+            if ((first || !evd.solicited_only()) && evd.refill())
                 evd.notify();
             if (over())
                 break;

@@ -9,6 +9,8 @@ constexpr std::size_t quarantine = 256;
 constexpr std::size_t slots_per_block = 32;
 /// Smaller values are NULL, the registry's IA handles or special EVD values.
 constexpr std::uintptr_t first_pointer = 4096;
+/// Only its address matters.
+char this_library;
 
 } // namespace
 
@@ -23,7 +25,7 @@ Header& Slab::take(std::size_t object_size) {
             ::operator new (slot_size* slots_per_block, std::align_val_t{cache_line}));
         unused_count_ = slots_per_block;
     }
-    slots_.push_back(new (unused_) Header);
+    slots_.push_back(new (unused_) Header{.library = &this_library});
     unused_ += slot_size;
     --unused_count_;
     return *slots_.back();
@@ -51,7 +53,8 @@ Header* live_header(DAT_HANDLE handle) {
     if (address < first_pointer || address % alignof(Header) != 0)
         return nullptr;
     auto* header = static_cast<Header*>(handle);
-    const bool live = header->tag.load(std::memory_order_relaxed) - first_tag < handle_types;
+    const bool live = header->tag.load(std::memory_order_relaxed) - first_tag < handle_types &&
+                      header->library == &this_library;
     // What a child inherits is still the parent's: closing it here would cut the parent's connections.
     return live && header->fork_generation == transport::fork_generation() ? header : nullptr;
 }

@@ -33,6 +33,7 @@ struct alignas(cache_line) Header {
     std::atomic<std::uint32_t> tag{0};
     std::uint64_t serial = 0; ///< Unique to one object; zero when dead.
     unsigned fork_generation = 0;
+    const void* library = nullptr; ///< Each provider library has a core, and a control mutex, of its own.
     Ia* ia = nullptr;
     DAT_CONTEXT context{};
     Header* next_free = nullptr;
@@ -93,7 +94,7 @@ bool holds(const Header& header) {
     return header.tag.load(std::memory_order_relaxed) == tag_of(T::handle_type);
 }
 
-/// The header of a live object that belongs to this process, or null. Needs the control mutex.
+/// The header of a live object that belongs to this library and process, or null. Needs the control mutex.
 Header* live_header(DAT_HANDLE handle);
 DAT_HANDLE_TYPE type_of(const Header& header);
 

@@ -162,7 +162,9 @@ void ia_close(DAT_IA_HANDLE handle, DAT_CLOSE_FLAGS flags) {
                      "unknown close flags");
     require(flags == DAT_CLOSE_ABRUPT_FLAG || !ia.has_consumer_objects(),
             error(DAT_INVALID_STATE, DAT_INVALID_STATE_IA_IN_USE), "objects of this IA have not been freed");
+    const auto calls = ia.agent_calls;
     destroy_in_slot(ia);
+    await_agents(*calls);
 }
 
 void ia_ha_related(DAT_IA_HANDLE handle, DAT_NAME_PTR other, DAT_BOOLEAN* related) {

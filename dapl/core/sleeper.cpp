@@ -2,6 +2,7 @@
 
 #include <array>
 #include <poll.h>
+#include <pthread.h>
 
 namespace dapl::core {
 namespace {
@@ -16,6 +17,17 @@ poll_cancellably(pollfd* fds, nfds_t count, const timespec* limit, int cancel_st
     return !interrupted;
 }
 
+// Not an object with a destructor: exit() would run that before the program's own exit handlers, which may
+// still wait.
+thread_local int own_fd = -1;
+thread_local unsigned own_generation = 0;
+
+void close_own_fd(void* /*unused*/) {
+    const int fd = std::exchange(own_fd, -1);
+    if (own_generation == transport::fork_generation())
+        UniqueFd(fd).reset();
+}
+
 } // namespace
 
 Clock::time_point deadline_after(Clock::time_point start, DAT_TIMEOUT timeout) {
@@ -24,14 +36,17 @@ Clock::time_point deadline_after(Clock::time_point start, DAT_TIMEOUT timeout) {
 }
 
 int thread_wake_fd() noexcept {
-    thread_local UniqueFd fd;
-    thread_local unsigned generation = 0;
     // A forked child must not share the parent's descriptor, or each could take the other's wake-ups.
-    if (!fd || generation != transport::fork_generation()) {
-        fd = open_event_fd();
-        generation = transport::fork_generation();
-    }
-    return fd.get();
+    // It does not close it either, since the number may have become one of its own.
+    if (own_fd >= 0 && own_generation == transport::fork_generation())
+        return own_fd;
+    static pthread_key_t at_thread_exit;
+    static const bool have_key = pthread_key_create(&at_thread_exit, close_own_fd) == 0;
+    if (!have_key || pthread_setspecific(at_thread_exit, &own_fd) != 0)
+        return -1;
+    own_generation = transport::fork_generation();
+    own_fd = open_event_fd().release();
+    return own_fd;
 }
 
 bool sleep_on(int wake_fd, int other_fd, Clock::time_point deadline, int cancel_state) {
