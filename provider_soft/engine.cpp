@@ -320,10 +320,11 @@ void Engine::read_mail() noexcept {
         return;
     for (const epoll_event& event : std::span(mail_.data(), count)) {
         // A member is named by a number, since it may have gone since the event.
-        if (const auto found = members_.find(event.data.u64); found != members_.end()) {
+        const std::uint64_t id = event.data.u64;
+        if (const auto found = members_.find(id); found != members_.end()) {
             found->second->on_event();
             wake(*found->second);
-        } else if (event.data.u64 == 0) {
+        } else if (id == 0) {
             clear_event_fd(bell_.get());
         }
     }
