@@ -174,9 +174,9 @@ bool ReliableQp::send_control(Frame::Kind kind) noexcept {
 Activity ReliableQp::transmit() noexcept {
     Activity activity = Activity::idle;
     backlog_ = true;
-    if (tcp_)
-        tcp_->forget_refusal();
     for (work_left_ = work_quantum; phase_ == Phase::running; activity = Activity::worked) {
+        if (tcp_)
+            tcp_->forget_refusal();
         if (work_left_ == 0)
             return Activity::unfinished;
         Step step = Step::advanced;
