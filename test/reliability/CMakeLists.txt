@@ -8,6 +8,8 @@ add_executable(dat-reliability
     faults.cpp injection.cpp listeners.cpp model.cpp peers.cpp scale.cpp setting.cpp soak.cpp stress.cpp)
 target_link_libraries(dat-reliability PRIVATE dat_conform_runner)
 set_target_properties(dat-reliability PROPERTIES ENABLE_EXPORTS ON)
+# Its functions are called before a sanitizer has started.
+set_source_files_properties(injection.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 
 # The limit is that of the long forms, which DAPL_SOAK=1 selects; `run` bounds the quick ones itself.
 set(run TIMEOUT 3600 LABELS reliability COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run $<TARGET_FILE:dat-reliability>)
@@ -23,7 +25,9 @@ dapl_verbs_test(reliability.openib-socket ENV DAPL_SPARSE=1 ${run} --socket list
 
 # What `tools/dev sanitize` builds and runs.
 add_custom_target(sanitized-tests DEPENDS daplsoft dat-conform dat-reliability)
-foreach(link shm tcp)
-    dapl_host_test(reliability.threads-${link} LABELS sanitized ENV DAPL_TEST_IA=soft DAPL_SOFT_LINK=${link}
-        COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run $<TARGET_FILE:dat-reliability> stress model soak)
-endforeach()
+if(DAPL_SANITIZE)
+    foreach(link shm tcp)
+        dapl_host_test(reliability.threads-${link} LABELS sanitized ENV DAPL_TEST_IA=soft DAPL_SOFT_LINK=${link}
+            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run $<TARGET_FILE:dat-reliability> stress model soak)
+    endforeach()
+endif()

@@ -106,8 +106,7 @@ ALLOCATION_FORMS(operator new[], operator delete[])
 // memory.
 #define FAILING_IF(possible, function, error, result)                                                        \
     extern "C" long failing_##function(long, long, long, long, long, long) asm(#function);                   \
-    __attribute__((no_sanitize("thread", "address", "undefined"))) long failing_##function(                  \
-        long a, long b, long c, long d, long e, long f) {                                                    \
+    long failing_##function(long a, long b, long c, long d, long e, long f) {                                \
         if ((possible) && conform::strikes(conform::Fault::system_call, #function)) {                        \
             errno = (error);                                                                                 \
             return (result);                                                                                 \

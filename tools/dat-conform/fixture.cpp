@@ -7,8 +7,26 @@
 #include <cstring>
 #include <sys/mman.h>
 
+#ifdef __SANITIZE_THREAD__
+extern "C" void AnnotateIgnoreWritesBegin(const char* file, int line);
+extern "C" void AnnotateIgnoreWritesEnd(const char* file, int line);
+#endif
+
 namespace conform {
 namespace {
+
+// A check's use of a buffer is ordered with the library's by way of the other end, a process that the
+// thread sanitizer cannot see.
+struct OrderedByPeer {
+#ifdef __SANITIZE_THREAD__
+    OrderedByPeer() {
+        AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
+    }
+    ~OrderedByPeer() {
+        AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
+    }
+#endif
+};
 
 std::uint64_t pattern_word(std::uint64_t seed, std::size_t index) {
     const std::uint64_t mixed = (seed * 0xD1B54A32D192ED03 + index + 1) * 0x9E3779B97F4A7C15;
@@ -29,6 +47,7 @@ void write_pattern(std::uint8_t* data, std::size_t size, std::uint64_t seed, std
 }
 
 void expect_bytes(const Buffer& buffer, const std::uint64_t* seed, std::size_t from, Here here) {
+    [[maybe_unused]] const OrderedByPeer ordered;
     std::uint8_t wanted[1024] = {};
     for (std::size_t done = 0; done < buffer.size; done += sizeof wanted) {
         const std::size_t length = std::min(sizeof wanted, buffer.size - done);
@@ -150,6 +169,7 @@ DAT_RMR_TRIPLET Buffer::remote() const {
 }
 
 void Buffer::fill(std::uint64_t seed, std::size_t from) const {
+    [[maybe_unused]] const OrderedByPeer ordered;
     write_pattern(data, size, seed, from);
 }
 
@@ -158,10 +178,12 @@ void Buffer::expect(std::uint64_t seed, std::size_t from, Here here) const {
 }
 
 bool Buffer::arrived() const {
+    [[maybe_unused]] const OrderedByPeer ordered;
     return __atomic_load_n(data + size - 1, __ATOMIC_ACQUIRE) != 0;
 }
 
 void Buffer::clear() const {
+    [[maybe_unused]] const OrderedByPeer ordered;
     std::memset(data, 0, size);
 }
 
