@@ -268,7 +268,7 @@ void Evd::pop(DAT_EVENT& event) noexcept {
 }
 
 [[gnu::noinline]] DAT_RETURN Evd::dequeue_slowly(Header& header, DAT_EVENT* event) noexcept {
-    const std::lock_guard lock(header.lock, std::adopt_lock);
+    std::unique_lock lock(header.lock, std::adopt_lock);
     if (!holds<Evd>(header))
         return error(DAT_INVALID_HANDLE, invalid_handle);
     Evd& evd = object_of<Evd>(header);
@@ -284,7 +284,12 @@ void Evd::pop(DAT_EVENT& event) noexcept {
     }
     if (evd.cq_ && evd.ring_.size() == 0)
         header.express = Express::dequeues;
-    return found ? DAT_RETURN{DAT_SUCCESS} : evd.report_empty() | (evd.cq_ ? 0 : DAT_CLASS_ERROR);
+    if (found)
+        return DAT_SUCCESS;
+    const DAT_RETURN empty = evd.report_empty() | (evd.cq_ ? 0 : DAT_CLASS_ERROR);
+    lock.unlock();
+    transport::give_way();
+    return empty;
 }
 
 [[gnu::noinline, gnu::cold]] DAT_RETURN Evd::dequeue_contended(Header& header, DAT_EVENT* event) noexcept {
@@ -322,6 +327,7 @@ void Evd::pop(DAT_EVENT& event) noexcept {
         return dequeue_from_new_batch(header, count);
     const DAT_RETURN empty = evd.report_empty();
     header.lock.unlock();
+    transport::give_way();
     return empty;
 }
 

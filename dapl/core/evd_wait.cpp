@@ -33,6 +33,7 @@ DAT_RETURN Evd::block(std::unique_lock<SpinLock>& lock, Evd& evd, DAT_TIMEOUT ti
                 lock.unlock();
                 if (i == 0 && now - start > selfish_time)
                     sched_yield();
+                transport::give_way();
                 lock.lock();
                 if (!waiter.aborted)
                     evd.collect();
@@ -110,6 +111,9 @@ DAT_RETURN Evd::block(std::unique_lock<SpinLock>& lock, Evd& evd, DAT_TIMEOUT ti
     if (result == DAT_SUCCESS)
         evd.pop(*event);
     *more = static_cast<DAT_COUNT>(evd.ring_.size());
+    lock.unlock();
+    if (result != DAT_SUCCESS)
+        transport::give_way();
     return result;
 }
 

@@ -97,7 +97,6 @@ unsigned quiet_trait(const WorkQueue& queue, unsigned flags) {
 template <class HandOver>
 [[gnu::always_inline]] inline DAT_RETURN pass_on(WorkQueue& queue, const Post& post,
                                                  const HandOver& hand_over) {
-
     unsigned traits = 0;
     std::uint32_t flags = send_flag::signalled;
     if ((post.flags & effective_flags) != 0) [[unlikely]] {
@@ -181,6 +180,14 @@ template <class HandOver>
         });
 }
 
+/// Releases a post's lock. Programs repeat a post until their queue has room, so a full one is idle time.
+[[gnu::always_inline]] inline DAT_RETURN conclude(std::unique_lock<SpinLock>& lock, DAT_RETURN result) {
+    lock.unlock();
+    if (result == queue_full) [[unlikely]]
+        transport::give_way();
+    return result;
+}
+
 /// The common shape of every request with a list of local segments. `complete(ep, request)` checks and fills
 /// in what is particular to the operation.
 template <class Complete>
@@ -189,7 +196,7 @@ post_request(DAT_EP_HANDLE handle, Opcode opcode, unsigned operation, DAT_COUNT 
              const DAT_LMR_TRIPLET* local, DAT_DTO_COOKIE cookie, unsigned flags, const Complete& complete,
              const transport::DatagramPeer* peer = nullptr) {
     Header& header = *static_cast<Header*>(handle);
-    const std::lock_guard lock(header.lock);
+    std::unique_lock lock(header.lock);
     if (!holds<Endpoint>(header)) [[unlikely]]
         return bad_handle;
     WorkQueue& queue = object_of<Endpoint>(header).requests;
@@ -199,7 +206,7 @@ post_request(DAT_EP_HANDLE handle, Opcode opcode, unsigned operation, DAT_COUNT 
         return invalid;
     if (const DAT_RETURN invalid = complete(*header.ia, request)) [[unlikely]]
         return invalid;
-    return submit(
+    const DAT_RETURN result = submit(
         queue, peer != nullptr ? Mode::datagram : Mode::open, {operation, cookie, flags, request.length},
         [&](std::uint64_t id, std::uint32_t send_flags) __attribute__((always_inline)) {
             request.id = id;
@@ -207,6 +214,7 @@ post_request(DAT_EP_HANDLE handle, Opcode opcode, unsigned operation, DAT_COUNT 
             return peer != nullptr ? transport::post_datagram(*queue.qp, request, *peer)
                                    : transport::post_send(*queue.qp, request);
         });
+    return conclude(lock, result);
 }
 
 [[gnu::always_inline]] inline DAT_RETURN aim(SendRequest& request, const DAT_RMR_TRIPLET* remote) {
@@ -313,7 +321,7 @@ DAT_RETURN Endpoint::hand_over(const RecordedReceive& receive) noexcept {
                                                      DAT_LMR_TRIPLET* local, DAT_DTO_COOKIE cookie,
                                                      DAT_COMPLETION_FLAGS flags) {
     Header& header = *static_cast<Header*>(handle);
-    const std::lock_guard lock(header.receive_lock);
+    std::unique_lock lock(header.receive_lock);
     if (!holds<Endpoint>(header)) [[unlikely]]
         return bad_handle;
     Endpoint& ep = object_of<Endpoint>(header);
@@ -323,7 +331,7 @@ DAT_RETURN Endpoint::hand_over(const RecordedReceive& receive) noexcept {
     Post post{DAT_DTO_RECEIVE, cookie, flags};
     if (const DAT_RETURN invalid = measure(count, local, ep.receives.max_segments, post.length)) [[unlikely]]
         return invalid;
-    return submit_receive(ep.receives, count, local, post);
+    return conclude(lock, submit_receive(ep.receives, count, local, post));
 }
 
 DAT_RETURN ep_post_recv(DAT_EP_HANDLE handle, DAT_COUNT count, DAT_LMR_TRIPLET* local, DAT_DTO_COOKIE cookie,

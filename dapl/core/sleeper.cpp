@@ -1,5 +1,7 @@
 #include "dapl/core/sleeper.hpp"
 
+#include "dapl/transport/work.hpp"
+
 #include <array>
 #include <poll.h>
 #include <pthread.h>
@@ -62,3 +64,6 @@ bool sleep_on(int wake_fd, int other_fd, Clock::time_point deadline, int cancel_
 }
 
 } // namespace dapl::core
+
+// Here rather than with the transport, so that link-time optimisation removes the calls.
+[[gnu::weak]] void dapl::transport::give_way() noexcept {}

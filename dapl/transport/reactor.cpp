@@ -179,11 +179,6 @@ Timer::Timer(std::chrono::microseconds delay, Callback callback) : state_(std::m
     });
 }
 
-Timer& Timer::operator=(Timer&& other) noexcept {
-    state_ = std::move(other.state_);
-    return *this;
-}
-
 void Timer::cancel() noexcept {
     state_.reset();
 }

@@ -57,7 +57,7 @@ public:
     Timer() = default;
     Timer(std::chrono::microseconds delay, Callback callback);
     Timer(Timer&&) noexcept = default;
-    Timer& operator=(Timer&& other) noexcept;
+    Timer& operator=(Timer&&) noexcept = default;
     ~Timer() { cancel(); }
 
     void cancel() noexcept;

@@ -135,4 +135,9 @@ int post_receive(Srq& srq, std::uint64_t id, const Segment* segments, std::uint3
 /// other use of the Cq. Fewer than `capacity` means that no more were ready.
 unsigned poll(Cq& cq, Completion* completions, unsigned capacity) noexcept;
 
+/// Follows a call that found nothing to do, once it holds no lock. A provider whose peers need the processor
+/// offers it here, and never in poll(): a thread that gets the core only while the poller holds its locks
+/// never gets the locks. Unless the provider defines it, it does nothing.
+void give_way() noexcept;
+
 } // namespace dapl::transport
