@@ -153,15 +153,17 @@ void ia_open(DAT_NAME_PTR name, DAT_COUNT async_length, DAT_EVD_HANDLE* async_ev
 }
 
 void ia_close(DAT_IA_HANDLE handle, DAT_CLOSE_FLAGS flags) {
-    for (Backoff backoff; resolve<Ia>(handle).users != 0;) {
-        const Unlocked unlocked;
-        backoff.pause();
-    }
     Ia& ia = resolve<Ia>(handle);
     require_argument(flags == DAT_CLOSE_ABRUPT_FLAG || flags == DAT_CLOSE_GRACEFUL_FLAG, 2,
                      "unknown close flags");
     require(flags == DAT_CLOSE_ABRUPT_FLAG || !ia.has_consumer_objects(),
             error(DAT_INVALID_STATE, DAT_INVALID_STATE_IA_IN_USE), "objects of this IA have not been freed");
+    ia.closing = true;
+    // Another thread may close it meanwhile, and then this call is refused.
+    for (Backoff backoff; resolve<Ia>(handle).users != 0;) {
+        const Unlocked unlocked;
+        backoff.pause();
+    }
     const auto calls = ia.agent_calls;
     destroy_in_slot(ia);
     await_agents(*calls);

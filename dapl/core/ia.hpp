@@ -107,6 +107,8 @@ public:
 
     /// Calls in progress that have let go of the control mutex. Closing waits for them.
     int users = 0;
+    /// No further such call may start, or a few busy threads could keep a close waiting for ever.
+    bool closing = false;
     /// Calls of CNO agents that are queued or running, which may outlive the IA. It needs no lock.
     const std::shared_ptr<std::atomic<int>> agent_calls = std::make_shared<std::atomic<int>>(0);
     /// Connections that were accepted and have not been confirmed yet.

@@ -48,6 +48,11 @@ bool is_shared_mapping(DAT_VADDR address, DAT_VLEN length) {
     return address >= end;
 }
 
+Use<Ia> keep_open(Ia& ia) {
+    require(!ia.closing, error(DAT_INVALID_HANDLE, DAT_INVALID_HANDLE_IA), "the IA is being closed");
+    return Use(&ia);
+}
+
 /// Registers with the control mutex released: pinning gigabytes must not hold up connections.
 template <class Register>
 Lmr& register_lmr(Ia& ia, Pz& pz, const DAT_LMR_PARAM& description, bool dmabuf,
@@ -56,7 +61,7 @@ Lmr& register_lmr(Ia& ia, Pz& pz, const DAT_LMR_PARAM& description, bool dmabuf,
     require_argument(description.registered_address + description.registered_size >
                          description.registered_address,
                      4, "the region wraps around the address space");
-    const Use keep_ia(&ia);
+    const Use keep_ia = keep_open(ia);
     const Use keep_pz(&pz);
     std::unique_ptr<transport::Region> region;
     {
@@ -331,7 +336,7 @@ void lmr_free(DAT_LMR_HANDLE handle) {
     require(lmr.users == 0, error(DAT_INVALID_STATE, DAT_INVALID_STATE_LMR_IN_USE),
             "an RMR is bound to the LMR");
 
-    const Use keep_ia(&ia);
+    const Use keep_ia = keep_open(ia);
     const Use keep_pz = std::move(lmr.pz);
     std::unique_ptr<transport::Region> region = std::move(lmr.region);
     destroy(lmr);
