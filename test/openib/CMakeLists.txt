@@ -31,3 +31,4 @@ foreach(subject port-down removal)
     dapl_verbs_test(openib.${subject} GUEST_ONLY
         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/with-spare-device ${test} [${subject}])
 endforeach()
+dapl_verbs_test(openib.trace GUEST_ONLY COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/trace ${test})
