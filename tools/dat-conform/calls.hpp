@@ -30,9 +30,11 @@ constexpr auto stand_in(DAT_RETURN (*)(DAT_HANDLE, DAT_EXTENDED_OP, ...)) {
     return [](auto... arguments) { return call_by_name<decltype(::dat_extension_op), name>(arguments...); };
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name being declared.
 #define DAT_CALL(function)                                                                                   \
     inline constexpr char function##_name[] = #function;                                                     \
     inline constexpr auto function = stand_in<function##_name>(decltype(&::function){})
+// NOLINTEND(bugprone-macro-parentheses)
 
 DAT_CALL(dat_cno_create);
 DAT_CALL(dat_cno_fd_create);
