@@ -59,7 +59,9 @@ struct Running {
     std::size_t index = 0;
 };
 
-void insist_on(const Options& options, const Check& check) {
+void insist_on(Options options, const Check& check) {
+    // A short limit is meant for the checks; a cold start may take longer.
+    options.time_limit = std::max(options.time_limit, 60U);
     Running running(options, check, {});
     const Verdict verdict = complete(*running.trial);
     if (verdict.outcome != Outcome::passed)

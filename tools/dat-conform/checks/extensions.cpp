@@ -103,6 +103,7 @@ PAIRED_CHECK("immediate.write",
     DAT_RMR_TRIPLET remote = t.exchange(buffer.remote());
     for (const std::size_t size : {0U, 24U, 100U * 1024}) {
         const std::uint32_t data = 0x80010203 + size;
+        t.sync();
         if (t.active) {
             buffer.fill(size);
             DAT_LMR_TRIPLET segment = buffer.part(0, size);
