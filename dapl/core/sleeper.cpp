@@ -11,7 +11,7 @@ namespace {
 
 // An asynchronous cancellation may strike anywhere in here, so it has nothing to clean up, not even for a
 // sanitizer.
-[[gnu::noinline, gnu::no_sanitize("address", "thread")]] bool
+__attribute__((noinline, no_sanitize("address", "thread"))) bool
 poll_cancellably(pollfd* fds, nfds_t count, const timespec* limit, int cancel_state) {
     pthread_setcancelstate(cancel_state, nullptr);
     const bool interrupted = ppoll(fds, count, limit, nullptr) < 0 && errno == EINTR;
