@@ -113,7 +113,7 @@ Address socket_address(const Port& port, bool like_ofed) {
         if (!own->is_link_local() || port.settings().gid_index)
             return *own;
     auto all = transport::interface_addresses();
-    std::ranges::stable_partition(all, [](const transport::InterfaceAddress& entry) {
+    std::stable_partition(all.begin(), all.end(), [](const transport::InterfaceAddress& entry) {
         return entry.interface != "lo" && !entry.address.is_link_local();
     });
     if (all.empty())

@@ -96,8 +96,9 @@ TEST_CASE("posts, dequeues and a wait with an event ready allocate nothing and m
             dat_ep_post_rdma_write(link.client, 1, &local, {}, &remote, DAT_COMPLETION_SUPPRESS_FLAG);
             dat_ep_post_rdma_read(link.client, 1, &local, {}, &remote, DAT_COMPLETION_DEFAULT_FLAG);
             node.send(link.client, n);
-            // The send has been acknowledged, so its receive is ready.
-            good += poll_success(node.sent) && poll_success(node.sent) &&
+            const bool read = poll_success(node.sent);
+            // Once the send has been acknowledged, its receive is ready.
+            good += read && poll_success(node.sent) &&
                     dat_evd_wait(node.received, Node::patience, 1, &event, &more) == DAT_SUCCESS &&
                     dat_evd_dequeue(node.received, &event) != DAT_SUCCESS;
         }

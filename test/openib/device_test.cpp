@@ -283,7 +283,7 @@ TEST_CASE("traffic flows with each of hns's algorithms, while resize is refused"
         REQUIRE(create_with_congestion(node, name, link.client) == DAT_SUCCESS);
         REQUIRE(create_with_congestion(node, name, link.server) == DAT_SUCCESS);
         node.exchange(node.connect(link));
-        MUST(dat_evd_resize(node.received, 1000 * bit));
+        REQUIRE(dat_evd_resize(node.received, 1000 * bit) == DAT_SUCCESS);
         node.exchange(link);
         CHECK(hns_queue_pairs(bit) == before + 2);
     }

@@ -66,7 +66,7 @@ void* real_function(const std::string& name) {
     return dlsym(libraries, name.c_str());
 }
 
-#define REAL(name) reinterpret_cast<decltype(&name)>(real_function(#name))
+#define REAL(name) reinterpret_cast<decltype(&(name))>(real_function(#name))
 
 enum class Kind { creates, acts, releases };
 
