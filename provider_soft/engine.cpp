@@ -2,6 +2,7 @@
 
 #include "dapl/transport/error.hpp"
 #include "dapl/transport/reactor.hpp"
+#include "dapl/transport/work.hpp"
 
 #include <map>
 
@@ -31,6 +32,9 @@ constexpr std::uint32_t few_sockets = 1;
 constexpr std::uint32_t polls_per_yield_alone = 1024;
 constexpr std::uint32_t polls_per_yield_crowded = 8;
 constexpr auto slow_yield = 3us;
+// Of the process, since the engine may be gone once its poller has released the locks.
+std::atomic<std::uint32_t> polls_per_yield{polls_per_yield_alone};
+std::atomic<bool> yield_due{false};
 
 /// The engines whose helpers run, with the fork generation that owns each. Under the control mutex.
 std::map<Engine*, unsigned>& running_engines() {
@@ -75,9 +79,21 @@ void ask_for_short_slices() {
     syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
+/// Offers the core to others, one of whom may be the peer.
+[[gnu::noinline]] void yield() noexcept {
+    using Clock = std::chrono::steady_clock;
+    yield_due.store(false, std::memory_order_relaxed);
+    const Clock::time_point before = Clock::now();
+    sched_yield();
+    const std::uint32_t period = polls_per_yield.load(std::memory_order_relaxed);
+    polls_per_yield.store(Clock::now() - before > slow_yield ? polls_per_yield_crowded
+                                                             : std::min(2 * period, polls_per_yield_alone),
+                          std::memory_order_relaxed);
+}
+
 } // namespace
 
-Engine::Engine() : patience_(least_patience), polls_per_yield_(polls_per_yield_alone) {}
+Engine::Engine() : patience_(least_patience) {}
 
 Engine::~Engine() {
     running_engines().erase(this);
@@ -176,7 +192,7 @@ void Engine::ask_sockets() noexcept {
             member->may_be_readable_ = questions_[count++].revents != 0;
 }
 
-bool Engine::poll() noexcept {
+void Engine::poll() noexcept {
     if (mail_count_.load(std::memory_order_relaxed) != 0) [[unlikely]] {
         read_mail();
         attend(Pace::settling);
@@ -198,21 +214,13 @@ bool Engine::poll() noexcept {
         supervise();
     if (most != Activity::idle) {
         idle_polls_ = 0;
-        return false;
+        return;
     }
     if (++idle_polls_ == patience_) [[unlikely]]
         for (Member* member : hot_)
             member->on_attentive();
-    return (idle_polls_ & (polls_per_yield_.load(std::memory_order_relaxed) - 1)) == 0;
-}
-
-void Engine::give_way() noexcept {
-    const Clock::time_point before = Clock::now();
-    sched_yield();
-    const std::uint32_t period = polls_per_yield_.load(std::memory_order_relaxed);
-    polls_per_yield_.store(Clock::now() - before > slow_yield ? polls_per_yield_crowded
-                                                              : std::min(2 * period, polls_per_yield_alone),
-                           std::memory_order_relaxed);
+    if ((idle_polls_ & (polls_per_yield.load(std::memory_order_relaxed) - 1)) == 0) [[unlikely]]
+        yield_due.store(true, std::memory_order_relaxed);
 }
 
 void Engine::supervise() noexcept {
@@ -370,3 +378,8 @@ void Engine::run() noexcept {
 }
 
 } // namespace dapl::soft
+
+void dapl::transport::give_way() noexcept {
+    if (soft::yield_due.load(std::memory_order_relaxed)) [[unlikely]]
+        soft::yield();
+}

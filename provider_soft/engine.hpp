@@ -84,11 +84,8 @@ public:
     /// Changes the events that a member's socket is watched for.
     void rewatch(const Member& member, int fd, std::uint32_t events) noexcept;
 
-    /// One round of progress for a consumer that has found its queue empty. True if the consumer has been
-    /// idle for so long that it should now give_way().
-    bool poll() noexcept;
-    /// Offers the core to others, one of whom may be the peer. Called without the lock.
-    void give_way() noexcept;
+    /// One round of progress for a consumer that has found its queue empty.
+    void poll() noexcept;
 
     [[nodiscard]] Pace pace() const { return supervising_ ? Pace::polling : Pace::settling; }
 
@@ -135,7 +132,6 @@ private:
     /// How many polls it takes to trust the consumer again. It grows when the helper finds traffic first.
     std::uint32_t patience_;
     std::uint64_t supervise_at_ = 0;
-    std::atomic<std::uint32_t> polls_per_yield_;
 
     /// The events that the helper has fetched. Storing the count hands them to whoever next holds the lock,
     /// and zeroing it hands the array back.

@@ -10,6 +10,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <memory>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 
 namespace dapl::soft {

@@ -46,12 +46,9 @@ void CompletionQueue::notify(bool solicited) noexcept {
 }
 
 unsigned CompletionQueue::poll(Completion* completions, unsigned capacity) noexcept {
-    std::unique_lock held(engine_.lock);
-    if (head_ == tail_ && engine_.poll()) [[unlikely]] {
-        held.unlock();
-        engine_.give_way();
-        return 0;
-    }
+    const std::lock_guard held(engine_.lock);
+    if (head_ == tail_)
+        engine_.poll();
     const unsigned count = std::min(capacity, tail_ - head_);
     for (unsigned i = 0; i < count; ++i)
         completions[i] = slots_[head_++ & mask_];

@@ -338,7 +338,15 @@ void Endpoint::patrol() {
         collect(receives);
     if (draining || watching) {
         patrol_delay_ = std::clamp<std::chrono::microseconds>(2 * patrol_delay_, 100us, 20ms);
-        patrol_ = transport::Timer(patrol_delay_, [this] { patrol(); });
+        patrol_ = transport::Timer(patrol_delay_, [this] {
+            try {
+                patrol();
+            } catch (const std::bad_alloc&) {
+                // Without a timer nothing would ever finish the disconnect.
+                if (state_ == DAT_EP_STATE_DISCONNECT_PENDING)
+                    end(DAT_CONNECTION_EVENT_DISCONNECTED);
+            }
+        });
     }
 }
 

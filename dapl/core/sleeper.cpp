@@ -51,7 +51,9 @@ int thread_wake_fd() noexcept {
     return own_fd;
 }
 
-bool sleep_on(int wake_fd, int other_fd, Clock::time_point deadline, int cancel_state) {
+// A cancellation unwinds this frame without its epilogue, which would leave a sanitizer's marks on the stack.
+[[gnu::noinline]] __attribute__((no_sanitize("address"))) bool
+sleep_on(int wake_fd, int other_fd, Clock::time_point deadline, int cancel_state) {
     std::array<pollfd, 2> fds{{{wake_fd, POLLIN, 0}, {other_fd, POLLIN, 0}}};
     const std::int64_t left =
         std::max(std::chrono::nanoseconds(deadline - Clock::now()).count(), std::int64_t{0});

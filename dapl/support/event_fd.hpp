@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <sys/eventfd.h>
+#include <sys/syscall.h>
 
 namespace dapl {
 

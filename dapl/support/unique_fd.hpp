@@ -1,7 +1,7 @@
 // Sole ownership of a file descriptor.
 #pragma once
 
-#include <sys/syscall.h>
+#include <pthread.h>
 #include <unistd.h>
 #include <utility>
 
@@ -23,9 +23,13 @@ public:
     int release() { return std::exchange(fd_, -1); }
 
     void reset(int fd = -1) {
-        // close() is a cancellation point, and a destructor must not be one.
-        if (fd_ >= 0)
-            syscall(SYS_close, fd_);
+        if (fd_ >= 0) {
+            // close() is a cancellation point, and a destructor must not be one.
+            int cancel_state = 0;
+            pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+            close(fd_);
+            pthread_setcancelstate(cancel_state, nullptr);
+        }
         fd_ = fd;
     }
 

@@ -3,6 +3,7 @@
 
 #include <cstdlib>
 #include <fcntl.h>
+#include <sched.h>
 #include <unistd.h>
 
 namespace conform {
@@ -98,6 +99,29 @@ CHECK("edge.wait-at-exit", "A wait in an exit handler leaves the program's descr
         std::exit(EXIT_FAILURE);
     });
     EQUAL(child.await_change(), 0);
+}
+
+PAIRED_CHECK("edge.one-core", "A thread that polls without pause does not hold up connections on its core") {
+    cpu_set_t core;
+    CPU_ZERO(&core);
+    CPU_SET(sched_getcpu(), &core);
+    HOLDS(sched_setaffinity(0, sizeof core, &core) == 0);
+    const Evd evd = t.ia().evd(DAT_EVD_DTO_FLAG, 64);
+    const Buffer buffer = t.ia().buffer(64);
+    for (int i = 0; i < 10; ++i) {
+        const Endpoint ep = t.connected({.receives = evd});
+        ep.recv(buffer, i);
+        t.sync();
+        if (t.active)
+            OK(dat_ep_disconnect(ep, abruptly));
+        DAT_EVENT event;
+        const std::int64_t deadline = microseconds_now() + patience();
+        for (unsigned polls = 1; dat_evd_dequeue(evd, &event) != DAT_SUCCESS; ++polls)
+            if (polls % 4096 == 0)
+                HOLDS(microseconds_now() < deadline);
+        EQUAL(event.event_data.dto_completion_event_data.status, DAT_DTO_ERR_FLUSHED);
+        t.sync();
+    }
 }
 
 } // namespace
