@@ -33,7 +33,7 @@ dapl_pkg_config(dat dat 1.2)
 install(FILES dat.conf.5 DESTINATION ${CMAKE_INSTALL_MANDIR}/man5 COMPONENT runtime)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE dat.conf.example DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/dapl-ng
     COMPONENT runtime)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/dapl-ng OPTIONAL
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/dapl-ng
     COMPONENT runtime)
 
 # The packages displace OFED's, which would be unsafe without the verbs provider.

@@ -27,7 +27,7 @@ function(dapl_host_test name)
     set_tests_properties(${name} PROPERTIES TIMEOUT ${arg_TIMEOUT} LABELS "host;${arg_LABELS}")
 endfunction()
 
-include(harness/verbs.cmake OPTIONAL)
+include(harness/verbs.cmake)
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(suite IN LISTS suites)

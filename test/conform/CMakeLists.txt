@@ -1,6 +1,3 @@
-if(NOT TARGET dat-conform)
-    return()
-endif()
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 set(tool $<TARGET_FILE:dat-conform>)
 

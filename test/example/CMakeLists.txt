@@ -1,7 +1,3 @@
-if(NOT TARGET dapl-demo)
-    return()
-endif()
-
 # The example checks its own data, and exits with 1 if any is wrong.
 foreach(link IN LISTS DAPL_SOFT_LINKS)
     dapl_host_test(example.${link} ENV DAPL_SOFT_LINK=${link} COMMAND $<TARGET_FILE:dapl-demo>)

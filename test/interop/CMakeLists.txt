@@ -1,5 +1,5 @@
 # OFED's programs and libraries cannot be mixed with a sanitized build.
-if(DAPL_SANITIZE OR NOT TARGET daplopenib OR NOT TARGET dapl_tools_common)
+if(DAPL_SANITIZE OR NOT DAPL_BUILD_OPENIB)
     return()
 endif()
 

@@ -20,7 +20,7 @@ set(on_socket sh -c "\"$@\" \"$DAPL_TEST_IA\"s $DAPL_TEST_ADDRESS" sh)
 dapl_verbs_test(legacy.openib TIMEOUT 900 ENV ${patience} COMMAND ${on_rdma} ${unprivileged} ${suite})
 dapl_verbs_test(legacy.openib-socket TIMEOUT 900 ENV ${patience} COMMAND ${on_socket} ${suite})
 
-if(DAPL_SOAK_TESTS AND DAPL_BUILD_OPENIB AND DAPL_BUILD_TOOLS)
+if(DAPL_SOAK_TESTS AND DAPL_BUILD_OPENIB)
     dapl_verbs_test(legacy.openib-socket-unprivileged TIMEOUT 900 LABELS soak ENV ${patience}
         COMMAND ${on_socket} ${unprivileged} ${suite})
     dapl_verbs_test(legacy.openib-like-hns GUEST_ONLY TIMEOUT 900 LABELS soak

@@ -1,4 +1,4 @@
-if(NOT TARGET daplopenib OR NOT TARGET dapl_tools_common)
+if(NOT DAPL_BUILD_OPENIB)
     return()
 endif()
 

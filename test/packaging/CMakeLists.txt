@@ -1,5 +1,5 @@
 # A sanitized build is not one that anybody installs.
-if(DAPL_SANITIZE OR NOT DAPL_BUILD_TOOLS)
+if(DAPL_SANITIZE)
     return()
 endif()
 

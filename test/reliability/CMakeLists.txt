@@ -1,7 +1,3 @@
-if(NOT TARGET dat_conform_runner)
-    return()
-endif()
-
 # dat-conform's runner with other checks. The program exports the functions of injection.cpp, so that the
 # libraries call those in place of the C library's.
 add_executable(dat-reliability

@@ -1,7 +1,3 @@
-if(NOT TARGET daplsoft OR NOT TARGET dapl_tools_common)
-    return()
-endif()
-
 # The program exports its own syscall(), through which the provider makes its cross-memory copies.
 add_executable(soft_test adapter_test.cpp link_test.cpp process_test.cpp ends.cpp ../openib/rig.cpp)
 target_link_libraries(soft_test PRIVATE dapl_tools_common dapl_catch Threads::Threads)

@@ -2,6 +2,7 @@
 #include "tools/dat-conform/checks/extension.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -26,6 +27,11 @@ std::uint64_t fetch_and_add(const Endpoint& ep, std::uint64_t amount, const Buff
     return old.word();
 }
 
+// The adapter changes such a word atomically, and all that orders it before us happened in another process.
+std::uint64_t load(std::uint64_t& word) {
+    return std::atomic_ref(word).load();
+}
+
 std::uint64_t counter(DAT_HANDLE object, int index, int reset = 0) {
     std::uint64_t values[DCNT_IA_ALL_COUNTERS] = {};
     OK(dat_ib_query_counters(object, index, values, reset));
@@ -44,7 +50,7 @@ PAIRED_CHECK("atomic.fetch-and-add", "Fetch-and-add changes 8 bytes and returns 
     EQUAL(fetch_and_add(ep, 0x100000001, old, remote), 0xFFFFFFFF);
     EQUAL(fetch_and_add(ep, -1, old, remote), 0x200000000);
     t.sync();
-    EQUAL(target.word(1), 0x1FFFFFFFF);
+    EQUAL(load(target.word(1)), 0x1FFFFFFFF);
     EQUAL(target.word(0) | target.word(2), 0);
 }
 
@@ -61,7 +67,7 @@ PAIRED_CHECK("atomic.compare-and-swap", "Compare-and-swap swaps only on a match,
         EQUAL(old.word(), first);
     }
     t.sync();
-    EQUAL(target.word(), ~first);
+    EQUAL(load(target.word()), ~first);
 }
 
 PAIRED_CHECK("atomic.contended", "Additions that come through two endpoints at once are all counted") {
@@ -78,7 +84,7 @@ PAIRED_CHECK("atomic.contended", "Additions that come through two endpoints at o
         add_through(0);
     }
     t.sync();
-    EQUAL(target.word(), t.passive ? 2 * each : 0);
+    EQUAL(load(target.word()), t.passive ? 2 * each : 0);
 }
 
 PAIRED_CHECK("atomic.protected",
