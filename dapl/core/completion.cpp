@@ -102,6 +102,24 @@ void fill_event(const Completion& completion, const Work& work, WorkQueue& queue
     }
 }
 
+[[gnu::always_inline]] inline bool is_plain_success(const Completion& completion) {
+    return (static_cast<std::uint32_t>(completion.status) | (completion.flags & special_receive)) == 0;
+}
+
+[[gnu::always_inline]] inline void fill_plain_event(DAT_EVD_HANDLE evd, const Work& work,
+                                                    const WorkQueue& queue, std::uint32_t length,
+                                                    DAT_EVENT& event) {
+    event.event_number = DAT_DTO_COMPLETION_EVENT;
+    event.evd_handle = evd;
+    DAT_DTO_COMPLETION_EVENT_DATA& data = event.event_data.dto_completion_event_data;
+    data.ep_handle = queue.ep_handle;
+    data.user_cookie.as_64 = work.cookie;
+    data.status = DAT_DTO_SUCCESS;
+    data.transfered_length = length;
+    data.operation = static_cast<DAT_DTOS>(work.operation);
+    data.rmr_context = 0;
+}
+
 } // namespace
 
 [[gnu::always_inline]] inline unsigned Evd::poll_batch() noexcept {
@@ -117,8 +135,7 @@ void fill_event(const Completion& completion, const Work& work, WorkQueue& queue
 /// The common case: a successful, ordinary transfer. It changes nothing if it returns false.
 [[gnu::always_inline]] inline bool Evd::translate_plain(const Completion& completion,
                                                         DAT_EVENT& event) noexcept {
-    if ((static_cast<std::uint32_t>(completion.status) | (completion.flags & special_receive)) != 0)
-        [[unlikely]]
+    if (!is_plain_success(completion)) [[unlikely]]
         return false;
     const auto* work = reinterpret_cast<const Work*>(completion.id);
     if (work->traits != 0) [[unlikely]]
@@ -131,15 +148,7 @@ void fill_event(const Completion& completion, const Work& work, WorkQueue& queue
         length = completion.length;
         queue.completed[DAT_DTO_RECEIVE].add(length);
     }
-    event.event_number = DAT_DTO_COMPLETION_EVENT;
-    event.evd_handle = handle_of(this);
-    DAT_DTO_COMPLETION_EVENT_DATA& data = event.event_data.dto_completion_event_data;
-    data.ep_handle = queue.ep_handle;
-    data.user_cookie.as_64 = work->cookie;
-    data.status = DAT_DTO_SUCCESS;
-    data.transfered_length = length;
-    data.operation = static_cast<DAT_DTOS>(work->operation);
-    data.rmr_context = 0;
+    fill_plain_event(handle_of(this), *work, queue, length, event);
     // This also retires the suppressed requests before it.
     queue.head.store(work->end, std::memory_order_release);
     return true;
@@ -162,8 +171,7 @@ Evd::Outcome Evd::translate(const Completion& completion, QueuedEvent& queued) n
         queued.srq = &header_of(*work.srq);
         queued.srq_serial = queued.srq->serial;
         work.srq->note_completion();
-        const auto found = srq_endpoints.find(completion.qp_number);
-        endpoint = found == srq_endpoints.end() ? nullptr : found->second;
+        endpoint = srq_endpoints.find(completion.qp_number);
     } else {
         endpoint = &object_of<Endpoint>(*static_cast<Header*>(work.queue->ep_handle));
         work.queue->head.store(work.end, std::memory_order_release);
@@ -297,15 +305,36 @@ void Evd::pop(DAT_EVENT& event) noexcept {
     return dequeue_slowly(header, event);
 }
 
+[[gnu::always_inline]] inline DAT_RETURN Evd::report_found(const Completion* oldest) noexcept {
+    next_ = oldest + 1;
+    ++counters[DCNT_EVD_DEQUEUE_FOUND];
+    lock().unlock();
+    return DAT_SUCCESS;
+}
+
+/// The next most common case: an ordinary receive from an SRQ, which needs no stay in the ring either.
+[[gnu::noinline]] DAT_RETURN Evd::dequeue_shared(Header& header, DAT_EVENT* event) noexcept {
+    Evd& evd = object_of<Evd>(header);
+    const Completion& oldest = *evd.next_;
+    auto* const work = reinterpret_cast<Work*>(oldest.id);
+    Endpoint* const endpoint = is_plain_success(oldest) && work->traits == Work::shared
+                                   ? evd.srq_endpoints.find(oldest.qp_number)
+                                   : nullptr;
+    if (endpoint == nullptr || endpoint->receives.particular)
+        return dequeue_slowly(header, event);
+    endpoint->note_shared_receive();
+    endpoint->receives.completed[DAT_DTO_RECEIVE].add(oldest.length);
+    fill_plain_event(handle_of(&evd), *work, endpoint->receives, oldest.length, *event);
+    work->srq->consume(*work);
+    return evd.report_found(&oldest);
+}
+
 [[gnu::always_inline]] inline DAT_RETURN Evd::dequeue_from_batch(Header& header, DAT_EVENT* event) noexcept {
     Evd& evd = object_of<Evd>(header);
     const Completion* const oldest = evd.next_;
     if (!evd.translate_plain(*oldest, *event)) [[unlikely]]
-        return dequeue_slowly(header, event);
-    evd.next_ = oldest + 1;
-    ++evd.counters[DCNT_EVD_DEQUEUE_FOUND];
-    header.lock.unlock();
-    return DAT_SUCCESS;
+        return dequeue_shared(header, event);
+    return evd.report_found(oldest);
 }
 
 [[gnu::noinline]] DAT_RETURN Evd::dequeue_from_new_batch(Header& header, unsigned count) noexcept {

@@ -111,7 +111,7 @@ void Endpoint::configure(EndpointSetup setup) {
         const EvdLocks evd_locks(request_evd, receive_evd);
         auto created = setup.pz->pd->create_qp(config, *this);
         if (setup.srq != nullptr)
-            receive_evd.srq_endpoints[created->number()] = this;
+            receive_evd.srq_endpoints.add(created->number(), *this);
         qp = std::move(created);
     }
 
@@ -212,7 +212,7 @@ void Endpoint::wind_down(bool discard) noexcept {
     const std::uint32_t number = qp_->number();
     qp_.reset();
     collect_both();
-    receives.evd->srq_endpoints.erase(number);
+    receives.evd->srq_endpoints.remove(number);
     requests.qp = receives.qp = nullptr;
     ++connection_number_;
     for (WorkQueue* queue : {&requests, &receives})

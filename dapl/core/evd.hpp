@@ -38,6 +38,32 @@ private:
     std::uint32_t size_ = 0;
 };
 
+/// The endpoints that take their receives from an SRQ, by queue pair number.
+class SrqEndpoints {
+public:
+    [[nodiscard]] bool empty() const { return all_.empty(); }
+    void add(std::uint32_t number, Endpoint& endpoint) { all_[number] = &endpoint; }
+    void remove(std::uint32_t number) {
+        all_.erase(number);
+        latest_ = nullptr;
+    }
+
+    /// Null if it has gone. Hashing takes a division, which a run of messages from one peer is spared.
+    Endpoint* find(std::uint32_t number) {
+        if (latest_ == nullptr || number != latest_number_) {
+            const auto found = all_.find(number);
+            latest_ = found == all_.end() ? nullptr : found->second;
+            latest_number_ = number;
+        }
+        return latest_;
+    }
+
+private:
+    std::unordered_map<std::uint32_t, Endpoint*> all_;
+    Endpoint* latest_ = nullptr;
+    std::uint32_t latest_number_ = 0;
+};
+
 class Evd final {
 public:
     static constexpr DAT_HANDLE_TYPE handle_type = DAT_HANDLE_TYPE_EVD;
@@ -111,8 +137,7 @@ public:
 
     /// Endpoints, service points and IAs that send events here, under the control mutex.
     int users = 0;
-    /// The endpoints that take their receives from an SRQ, by queue pair number. Under the lock.
-    std::unordered_map<std::uint32_t, Endpoint*> srq_endpoints;
+    SrqEndpoints srq_endpoints; ///< Under the lock.
     std::array<std::uint64_t, DCNT_EVD_ALL_COUNTERS> counters{};
     std::vector<std::uint64_t> counter_bases;
 
@@ -127,10 +152,12 @@ private:
     Outcome translate(const transport::Completion& completion, QueuedEvent& queued) noexcept;
     /// The ways on which a dequeue ends. Each releases the lock, so that it can be jumped to.
     static DAT_RETURN dequeue_from_batch(Header& header, DAT_EVENT* event) noexcept;
-
+    static DAT_RETURN dequeue_shared(Header& header, DAT_EVENT* event) noexcept;
     static DAT_RETURN dequeue_from_new_batch(Header& header, unsigned count) noexcept;
     static DAT_RETURN dequeue_slowly(Header& header, DAT_EVENT* event) noexcept;
     static DAT_RETURN dequeue_contended(Header& header, DAT_EVENT* event) noexcept;
+    /// Steps past the batch's oldest completion, which the consumer now has, and releases the lock.
+    [[nodiscard]] DAT_RETURN report_found(const transport::Completion* oldest) noexcept;
     [[nodiscard]] DAT_RETURN report_empty() noexcept;
     /// Makes the ring's next slot its last event.
     void commit() noexcept {

@@ -42,13 +42,21 @@ DAT_RETURN Srq::post(DAT_COUNT count, const DAT_LMR_TRIPLET* local, DAT_DTO_COOK
     return DAT_SUCCESS;
 }
 
+void Srq::free_slot(Work& work) noexcept {
+    work.next_free = std::exchange(free_, &work);
+    --outstanding_;
+}
+
 void Srq::release_buffer(const QueuedEvent& queued) noexcept {
     const std::lock_guard lock(queued.srq->lock);
-    if (queued.srq->serial != queued.srq_serial)
-        return;
-    Srq& srq = object_of<Srq>(*queued.srq);
-    queued.shared_work->next_free = std::exchange(srq.free_, queued.shared_work);
-    --srq.outstanding_;
+    if (queued.srq->serial == queued.srq_serial)
+        object_of<Srq>(*queued.srq).free_slot(*queued.shared_work);
+}
+
+void Srq::consume(Work& work) noexcept {
+    const std::lock_guard lock(header_of(*this).lock);
+    free_slot(work);
+    --posted_;
 }
 
 DAT_COUNT Srq::available() {

@@ -24,6 +24,9 @@ public:
             release_buffer(queued);
     }
 
+    /// Both at once, for a buffer whose event goes straight to the consumer. Its endpoint must be alive.
+    void consume(Work& work) noexcept;
+
     // These need the control mutex.
 
     void resize(DAT_COUNT depth);
@@ -37,6 +40,7 @@ public:
 
 private:
     static void release_buffer(const QueuedEvent& queued) noexcept;
+    void free_slot(Work& work) noexcept;
     void on_below_limit() override;
     void on_srq_fault() override;
     DAT_COUNT available();
@@ -51,7 +55,7 @@ private:
     std::uint32_t depth_ = 0;
     std::uint32_t max_segments_;
     std::uint32_t outstanding_ = 0;
-    std::uint32_t posted_ = 0;
+    std::uint32_t posted_ = 0; ///< Less those consumed, which `completed_` does not count.
     std::atomic<std::uint32_t> completed_{0};
     DAT_COUNT low_watermark_ = 0;
     bool watching_ = false;
