@@ -1,5 +1,6 @@
-// Feeds arbitrary bytes to the parser of dat-conform's control messages.
+// Any bytes as one of dat-conform's control messages, and as the transaction plan that one may carry.
 #include "test/fuzz/require.hpp"
+#include "tools/dat-conform/plans.hpp"
 #include "tools/dat-conform/protocol.hpp"
 
 #include <cstddef>
@@ -9,8 +10,12 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     // Also behind a valid start, which chance alone would rarely find.
     for (const std::string& input : {bytes, "DC" + std::string(1, char{conform::protocol_version}) + bytes}) {
         try {
-            require(conform::encode(conform::parse_message(input)) == input);
+            const conform::Message message = conform::parse_message(input);
+            require(conform::encode(message) == input);
+            conform::check_bounds(conform::from_argument<conform::TransactionPlan>(message.text));
         } catch (const conform::ProtocolError&) {
+            continue;
+        } catch (const std::invalid_argument&) {
             continue;
         }
     }
