@@ -17,7 +17,7 @@ using transport::Error;
 using transport::Fault;
 using transport::PrivateData;
 
-QualifierPorts ports_of(std::uint64_t qualifier) {
+QualifierPorts cm_ports_of(std::uint64_t qualifier) {
     return {qualifier,
             static_cast<std::uint16_t>(qualifier > 0xffff ? qualifier % 32001 + 33534 : qualifier)};
 }
@@ -124,12 +124,12 @@ protected:
     bool ended_ = false;
 };
 
-class ActiveConnection final : public RdmaConnection {
+class ActiveRdmaConnection final : public RdmaConnection {
 public:
-    ActiveConnection(CmChannel& channel, VerbsQp& qp, const Address& remote, std::uint64_t qualifier,
-                     PrivateData data, ConnectionEvents& events)
+    ActiveRdmaConnection(CmChannel& channel, VerbsQp& qp, const Address& remote, std::uint64_t qualifier,
+                         PrivateData data, ConnectionEvents& events)
         : RdmaConnection(channel, qp, events), local_(source_for(remote)), remote_(remote),
-          ports_(ports_of(qualifier)), data_(data.begin(), data.end()) {
+          ports_(cm_ports_of(qualifier)), data_(data.begin(), data.end()) {
         if (qp.is_datagram()) {
             data_ = wire::encode({qp.address(channel.port().gid().gid), data_});
             ports_.privileged = 0;
@@ -273,11 +273,11 @@ struct Wish {
     std::optional<QpAddress> datagram_qp;
 };
 
-class PassiveConnection final : public RdmaConnection {
+class PassiveRdmaConnection final : public RdmaConnection {
 public:
     /// Takes `id` unless it throws.
-    PassiveConnection(CmChannel& channel, VerbsQp& qp, Owned<rdma_cm_id>& id, const Wish& wish,
-                      PrivateData data, ConnectionEvents& events)
+    PassiveRdmaConnection(CmChannel& channel, VerbsQp& qp, Owned<rdma_cm_id>& id, const Wish& wish,
+                          PrivateData data, ConnectionEvents& events)
         : RdmaConnection(channel, qp, events) {
         if (wish.datagram_qp.has_value() != qp.is_datagram())
             throw Error(Fault::bad_argument, "the request is for another service type");
@@ -287,7 +287,7 @@ public:
             accept(id, wish.reads, data);
     }
 
-    ~PassiveConnection() override { qp_.on_early_data = nullptr; }
+    ~PassiveRdmaConnection() override { qp_.on_early_data = nullptr; }
 
     [[nodiscard]] bool host_answered() const override { return true; }
 
@@ -354,8 +354,8 @@ public:
 
     std::unique_ptr<transport::Connection> accept(transport::Qp& qp, PrivateData data,
                                                   ConnectionEvents& events) override {
-        return std::make_unique<PassiveConnection>(channel_, static_cast<VerbsQp&>(qp), id_, wish_, data,
-                                                   events);
+        return std::make_unique<PassiveRdmaConnection>(channel_, static_cast<VerbsQp&>(qp), id_, wish_, data,
+                                                       events);
     }
 
     void reject(PrivateData data) noexcept override {
@@ -378,7 +378,7 @@ class RdmaListener final : public transport::Listener, private CmTarget {
 public:
     RdmaListener(CmChannel& channel, std::uint64_t qualifier, transport::ListenerEvents& events)
         : channel_(channel), events_(events) {
-        const QualifierPorts ports = ports_of(qualifier);
+        const QualifierPorts ports = cm_ports_of(qualifier);
         listen(RDMA_PS_TCP, ports.ours);
         if (channel.info().datagrams)
             listen(RDMA_PS_UDP, ports.ours);
@@ -442,7 +442,7 @@ public:
     std::unique_ptr<transport::Connection> connect(VerbsQp& qp, const Address& remote,
                                                    std::uint64_t qualifier, PrivateData data,
                                                    ConnectionEvents& events) override {
-        return std::make_unique<ActiveConnection>(channel_, qp, remote, qualifier, data, events);
+        return std::make_unique<ActiveRdmaConnection>(channel_, qp, remote, qualifier, data, events);
     }
 
 private:

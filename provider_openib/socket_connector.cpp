@@ -20,7 +20,7 @@ using wire::SocketMessage;
 /// How long an accepted client may take to say that it is ready.
 constexpr std::chrono::seconds ready_limit{60};
 
-QualifierPorts ports_of(std::uint64_t qualifier) {
+QualifierPorts tcp_ports_of(std::uint64_t qualifier) {
     return {qualifier, static_cast<std::uint16_t>(qualifier + 1000)};
 }
 
@@ -105,12 +105,12 @@ private:
     bool connected_ = false;
 };
 
-class ActiveConnection final : public SocketConnection {
+class ActiveSocketConnection final : public SocketConnection {
 public:
-    ActiveConnection(const Adapter& adapter, VerbsQp& qp, const Address& remote, std::uint64_t qualifier,
-                     PrivateData data, ConnectionEvents& events)
+    ActiveSocketConnection(const Adapter& adapter, VerbsQp& qp, const Address& remote,
+                           std::uint64_t qualifier, PrivateData data, ConnectionEvents& events)
         : SocketConnection(adapter.port, qp, events), local_(adapter.info.address), remote_(remote),
-          ports_(ports_of(qualifier)), request_(introduction(Operation::request, data)) {
+          ports_(tcp_ports_of(qualifier)), request_(introduction(Operation::request, data)) {
         request_.extension = {port_.gid().gid, qualifier};
         dial(ports_.ours);
     }
@@ -199,11 +199,11 @@ private:
     wire::Bytes reply_;
 };
 
-class PassiveConnection final : public SocketConnection {
+class PassiveSocketConnection final : public SocketConnection {
 public:
     /// Takes `conversation` unless it throws.
-    PassiveConnection(const Port& port, VerbsQp& qp, std::unique_ptr<Conversation>& conversation,
-                      const SocketMessage& request, PrivateData data, ConnectionEvents& events)
+    PassiveSocketConnection(const Port& port, VerbsQp& qp, std::unique_ptr<Conversation>& conversation,
+                            const SocketMessage& request, PrivateData data, ConnectionEvents& events)
         : SocketConnection(port, qp, events) {
         if (request.qp.datagram != qp.is_datagram())
             throw transport::Error(transport::Fault::bad_argument, "the request is for another service type");
@@ -251,8 +251,8 @@ public:
 
     std::unique_ptr<transport::Connection> accept(transport::Qp& qp, PrivateData data,
                                                   ConnectionEvents& events) override {
-        return std::make_unique<PassiveConnection>(port_, static_cast<VerbsQp&>(qp), conversation_, request_,
-                                                   data, events);
+        return std::make_unique<PassiveSocketConnection>(port_, static_cast<VerbsQp&>(qp), conversation_,
+                                                         request_, data, events);
     }
 
     void reject(PrivateData data) noexcept override { decline(Operation::consumer_reject, data); }
@@ -280,7 +280,7 @@ class SocketListener final : public transport::Listener {
 public:
     SocketListener(const Adapter& adapter, std::uint64_t qualifier, transport::ListenerEvents& events)
         : adapter_(adapter), qualifier_(qualifier), events_(events) {
-        const QualifierPorts ports = ports_of(qualifier);
+        const QualifierPorts ports = tcp_ports_of(qualifier);
         listen(ports.ours);
         try {
             if (ports.privileged != 0)
@@ -330,7 +330,7 @@ public:
     std::unique_ptr<transport::Connection> connect(VerbsQp& qp, const Address& remote,
                                                    std::uint64_t qualifier, PrivateData data,
                                                    ConnectionEvents& events) override {
-        return std::make_unique<ActiveConnection>(adapter_, qp, remote, qualifier, data, events);
+        return std::make_unique<ActiveSocketConnection>(adapter_, qp, remote, qualifier, data, events);
     }
 
 private:

@@ -10,7 +10,7 @@
 namespace dapl::core {
 namespace {
 
-thread_local std::array<char, 512> explanation;
+thread_local std::array<char, 512> last_reason;
 
 DAT_RETURN code_of(transport::Fault fault) {
     switch (fault) {
@@ -73,13 +73,13 @@ DAT_RETURN run_control(const char* name, void (*body)(const void*), const void* 
 }
 
 const char* remember(const char* reason) noexcept {
-    if (reason != explanation.data())
-        std::snprintf(explanation.data(), explanation.size(), "%s", reason);
-    return explanation.data();
+    if (reason != last_reason.data())
+        std::snprintf(last_reason.data(), last_reason.size(), "%s", reason);
+    return last_reason.data();
 }
 
 const char* last_error() {
-    return explanation.data();
+    return last_reason.data();
 }
 
 } // namespace dapl::core

@@ -1,12 +1,13 @@
-# Tests on a verbs device. They share one Soft-RoCE guest, or use the adapter that DAPL_TEST_IA and
-# DAPL_TEST_ADDRESS name when ctest runs.
-set(DAPL_GUEST_STATE ${PROJECT_BINARY_DIR}/test/guest)
-
+# Tests on a verbs device: Soft-RoCE in a guest, or the adapter that DAPL_TEST_IA and DAPL_TEST_ADDRESS name when
+# ctest runs. Those that can only run in a guest have a second one, so that two can run at once.
 if(DAPL_BUILD_OPENIB)
-    add_test(NAME softroce.start COMMAND ${DAPL_HARNESS}/softroce --start ${DAPL_GUEST_STATE})
-    add_test(NAME softroce.stop COMMAND ${DAPL_HARNESS}/softroce --stop ${DAPL_GUEST_STATE})
-    set_tests_properties(softroce.start PROPERTIES FIXTURES_SETUP softroce TIMEOUT 900 LABELS verbs)
-    set_tests_properties(softroce.stop PROPERTIES FIXTURES_CLEANUP softroce TIMEOUT 60 LABELS verbs)
+    foreach(guest softroce softroce-only)
+        set(state ${PROJECT_BINARY_DIR}/test/${guest})
+        add_test(NAME ${guest}.start COMMAND ${DAPL_HARNESS}/softroce --start ${state})
+        add_test(NAME ${guest}.stop COMMAND ${DAPL_HARNESS}/softroce --stop ${state})
+        set_tests_properties(${guest}.start PROPERTIES FIXTURES_SETUP ${guest} TIMEOUT 900 LABELS verbs)
+        set_tests_properties(${guest}.stop PROPERTIES FIXTURES_CLEANUP ${guest} TIMEOUT 60 LABELS verbs)
+    endforeach()
 endif()
 
 # dapl_verbs_test(name [GUEST_ONLY] [TIMEOUT seconds] [LABELS label...] [ENV name=value...] COMMAND word...)
@@ -21,13 +22,15 @@ function(dapl_verbs_test name)
         set(arg_TIMEOUT 300)
     endif()
     set(settings SOFTROCE_TIMEOUT=${arg_TIMEOUT})
+    set(guest softroce)
     if(arg_GUEST_ONLY)
+        set(guest softroce-only)
         list(APPEND settings DAPL_TEST_IA= DAPL_TEST_ADDRESS=)
     endif()
-    add_test(NAME ${name} COMMAND env ${settings} ${DAPL_HARNESS}/softroce --run ${DAPL_GUEST_STATE}
+    add_test(NAME ${name} COMMAND env ${settings} ${DAPL_HARNESS}/softroce --run ${PROJECT_BINARY_DIR}/test/${guest}
         env LD_LIBRARY_PATH=${DAPL_LIB_DIR} ${arg_ENV} ${arg_COMMAND})
     # The harness enforces the limit and explains it; CTest's own also allows for a new boot.
     math(EXPR outer_limit "${arg_TIMEOUT} + 300")
     set_tests_properties(${name} PROPERTIES TIMEOUT ${outer_limit} LABELS "verbs;${arg_LABELS}"
-        FIXTURES_REQUIRED softroce RESOURCE_LOCK verbs_device)
+        FIXTURES_REQUIRED ${guest} RESOURCE_LOCK ${guest})
 endfunction()

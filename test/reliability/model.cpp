@@ -8,8 +8,8 @@
 namespace conform {
 namespace {
 
-constexpr int depth = 6;
-constexpr std::size_t room = 20 * KiB;
+constexpr int model_depth = 6;
+constexpr std::size_t model_room = 20 * KiB;
 
 struct Posted {
     std::uint64_t number;
@@ -20,7 +20,7 @@ struct Posted {
 };
 
 // Posts whose completions have not been taken, oldest first.
-struct Queue {
+struct ModelQueue {
     std::deque<Posted> posts;
     std::uint64_t next = 0;
     bool failed = false;
@@ -32,7 +32,7 @@ struct Party {
     std::optional<DAT_EP_STATE> state; // none once freed; the handle is then used as it is
     Party* peer = nullptr;
     DAT_CR_HANDLE request = nullptr; // its own, waiting at the service point
-    Queue receives, requests;
+    ModelQueue receives, requests;
 
     [[nodiscard]] bool in_state(DAT_EP_STATE wanted) const { return state == wanted; }
 };
@@ -41,9 +41,9 @@ class Model {
 public:
     Model(Side& t, std::uint64_t run) : ia_(t.adapter), dice_(run), point_(ia_.listen()) {
         for (Party& party : parties_) {
-            party.in = ia_.buffer(depth * room);
-            party.out = ia_.buffer(depth * room);
-            party.open = ia_.buffer(room);
+            party.in = ia_.buffer(model_depth * model_room);
+            party.out = ia_.buffer(model_depth * model_room);
+            party.open = ia_.buffer(model_room);
             create(party);
         }
     }
@@ -105,7 +105,7 @@ private:
     void create(Party& party) {
         if (party.state)
             return;
-        party.ep = ia_.endpoint({.depth = depth});
+        party.ep = ia_.endpoint({.depth = model_depth});
         party.state = DAT_EP_STATE_UNCONNECTED;
         party.receives = party.requests = {};
     }
@@ -152,7 +152,7 @@ private:
 
     void take_due(Party& party) {
         const bool over = party.in_state(DAT_EP_STATE_DISCONNECTED);
-        for (Queue* queue : {&party.requests, &party.receives}) {
+        for (ModelQueue* queue : {&party.requests, &party.receives}) {
             const Evd evd = queue == &party.requests ? party.ep.requests : party.ep.receives;
             for (; !queue->posts.empty() && (over || queue->posts.front().due); queue->posts.pop_front()) {
                 const Posted& post = queue->posts.front();
@@ -162,7 +162,7 @@ private:
                 EQUAL(done.status, queue->failed ? DAT_DTO_ERR_FLUSHED : DAT_DTO_SUCCESS);
                 if (queue == &party.receives && !queue->failed) {
                     EQUAL(done.transfered_length, post.size);
-                    party.in.part(post.number % depth * room, post.size).expect(post.seed);
+                    party.in.part(post.number % model_depth * model_room, post.size).expect(post.seed);
                 }
                 ++completions;
             }
@@ -172,20 +172,21 @@ private:
     }
 
     void post_receive(Party& party) {
-        Queue& queue = party.receives;
-        if (queue.posts.size() < depth &&
-            gives(party.ep.try_recv(party.in.slot(queue.next % depth, room), queue.next), party, true))
+        ModelQueue& queue = party.receives;
+        if (queue.posts.size() < model_depth &&
+            gives(party.ep.try_recv(party.in.slot(queue.next % model_depth, model_room), queue.next), party,
+                  true))
             queue.posts.push_back({queue.next++});
         if (party.peer != nullptr)
             match(*party.peer);
     }
 
     void post_request(Party& party) {
-        Queue& queue = party.requests;
-        if (queue.posts.size() == depth)
+        ModelQueue& queue = party.requests;
+        if (queue.posts.size() == model_depth)
             return;
-        const Posted post{queue.next, dice_.one_in(2), dice_.size(room), dice_.below(1 << 30)};
-        const Buffer local = party.out.part(post.number % depth * room, post.size);
+        const Posted post{queue.next, dice_.one_in(2), dice_.size(model_room), dice_.below(1 << 30)};
+        const Buffer local = party.out.part(post.number % model_depth * model_room, post.size);
         const DAT_RMR_TRIPLET remote = (party.peer != nullptr ? party.peer : &party)->open.remote();
         local.fill(post.seed);
         const DAT_RETURN result = post.needs_receive ? party.ep.try_send(local, post.number)
@@ -253,7 +254,7 @@ private:
     // Calls that must change nothing that the model can see.
     void meddle(const Party& party) {
         const Evd evd = dice_.one_in(2) ? party.ep.receives : party.ep.requests;
-        gives(dat_evd_resize(evd, static_cast<int>(depth + dice_.size(500))), party, true);
+        gives(dat_evd_resize(evd, static_cast<int>(model_depth + dice_.size(500))), party, true);
         gives(dat_evd_free(evd), party, false);
         GIVES(dat_pz_free(ia_.pz()), DAT_INVALID_STATE);
         GIVES(dat_ia_close(ia_, gracefully), DAT_INVALID_STATE);

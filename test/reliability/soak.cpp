@@ -6,7 +6,7 @@
 namespace conform {
 namespace {
 
-constexpr std::size_t batch = 16, room = 512 * KiB;
+constexpr std::size_t batch = 16, transfer_room = 512 * KiB;
 
 enum class Way { send, write, read };
 
@@ -20,17 +20,17 @@ struct Transfer {
 std::vector<Transfer> roll_batch(Dice& dice) {
     std::vector<Transfer> transfers;
     for (std::size_t i = 0; i < batch; ++i)
-        transfers.push_back({static_cast<Way>(dice.below(3)), i * room + dice.below(64),
-                             dice.size(sparse() ? 32 * KiB : room - 64), dice.below(1ULL << 40)});
+        transfers.push_back({static_cast<Way>(dice.below(3)), i * transfer_room + dice.below(64),
+                             dice.size(sparse() ? 32 * KiB : transfer_room - 64), dice.below(1ULL << 40)});
     return transfers;
 }
 
 class Soaker {
 public:
     explicit Soaker(Side& t)
-        : ep_(t.connected({.depth = 2 * batch})), mine_(t.ia().buffer(batch * room)),
-          theirs_(t.ia().buffer(batch * room)), signal_(t.ia().buffer(2)), far_(t.exchange(theirs_.remote())),
-          own_dice_(t.active ? 1 : 2), peer_dice_(t.active ? 2 : 1) {
+        : ep_(t.connected({.depth = 2 * batch})), mine_(t.ia().buffer(batch * transfer_room)),
+          theirs_(t.ia().buffer(batch * transfer_room)), signal_(t.ia().buffer(2)),
+          far_(t.exchange(theirs_.remote())), own_dice_(t.active ? 1 : 2), peer_dice_(t.active ? 2 : 1) {
         expect_signal();
     }
 

@@ -20,7 +20,8 @@ add_executable(dat-conform ${checks})
 target_link_libraries(dat-conform PRIVATE dat_conform_runner)
 
 # Only the fixture, which fills and compares buffers, gains from optimisation.
-set_source_files_properties(${checks} main.cpp report.cpp PROPERTIES COMPILE_OPTIONS -O0)
+target_compile_options(dat-conform PRIVATE -O0)
+set_source_files_properties(main.cpp report.cpp PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(fixture.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 install(TARGETS dat-conform RUNTIME COMPONENT tools)

@@ -29,15 +29,15 @@ struct Registration {
     explicit Registration(const Check& check) { all_checks().push_back(check); }
 };
 
-#define CONFORM_DECLARE_AT(line, name, rule, paired)                                                         \
-    static void check_##line(Side&);                                                                         \
-    static const Registration registration_##line({name, rule, check_##line, paired});                       \
-    static void check_##line([[maybe_unused]] Side& t)
-#define CONFORM_DECLARE(line, name, rule, paired) CONFORM_DECLARE_AT(line, name, rule, paired)
+#define CONFORM_DECLARE_AT(number, name, rule, paired)                                                       \
+    static void check_##number(Side&);                                                                       \
+    static const Registration registration_##number({name, rule, check_##number, paired});                   \
+    static void check_##number([[maybe_unused]] Side& t)
+#define CONFORM_DECLARE(number, name, rule, paired) CONFORM_DECLARE_AT(number, name, rule, paired)
 
 // The body that follows gets its Side as `t`. A paired body runs at both ends.
-#define CHECK(name, rule) CONFORM_DECLARE(__LINE__, name, rule, false)
-#define PAIRED_CHECK(name, rule) CONFORM_DECLARE(__LINE__, name, rule, true)
+#define CHECK(name, rule) CONFORM_DECLARE(__COUNTER__, name, rule, false)
+#define PAIRED_CHECK(name, rule) CONFORM_DECLARE(__COUNTER__, name, rule, true)
 
 // As a default argument, the place of the call.
 struct Here {

@@ -87,7 +87,7 @@ void limits(Side& t) {
     }
 }
 
-const Registration registration({"limits", "Objects can be made until refused, and then freed", limits, false,
+const Registration limits_check({"limits", "Objects can be made until refused, and then freed", limits, false,
                                  false});
 
 } // namespace

@@ -209,8 +209,8 @@ void transaction(Side& t) {
          (plan.validate != 0 ? " validated" : "") + figures);
 }
 
-const Registration registration({"transaction", "Every transfer completes, in order", transaction, true,
-                                 false});
+const Registration transaction_check({"transaction", "Every transfer completes, in order", transaction, true,
+                                      false});
 
 } // namespace
 } // namespace conform

@@ -73,10 +73,10 @@ private:
     std::mutex* mutex_;
 };
 
-Network::Network(const Adapter& adapter, const Settings& settings, mca_btl_base_module_t& module)
+Network::Network(const Adapter& adapter, const Settings& settings, mca_btl_base_module_t& owner)
     : settings_(settings),
-      module_(module), send_pools_{Pool(adapter, small_message), Pool(adapter, medium_message),
-                                   Pool(adapter, settings.max_send_size)},
+      module_(owner), send_pools_{Pool(adapter, small_message), Pool(adapter, medium_message),
+                                  Pool(adapter, settings.max_send_size)},
       receive_pool_(adapter, settings.max_send_size), one_sided_pool_(adapter, 0),
       connections_(adapter, settings) {
     for (std::uint32_t i = 0; i < settings.receive_buffers; ++i) {

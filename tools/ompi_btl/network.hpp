@@ -16,7 +16,7 @@ namespace dapl::btl {
 // in.
 class Network {
 public:
-    Network(const Adapter& adapter, const Settings& settings, mca_btl_base_module_t& module);
+    Network(const Adapter& adapter, const Settings& settings, mca_btl_base_module_t& owner);
 
     [[nodiscard]] const Card& card() const { return connections_.card(); }
     Peer& introduce(opal_process_name_t name, const Card& card);
