@@ -7,7 +7,7 @@
 namespace conform {
 namespace {
 
-DAT_LMR_PARAM query(DAT_LMR_HANDLE lmr) {
+DAT_LMR_PARAM query_lmr(DAT_LMR_HANDLE lmr) {
     DAT_LMR_PARAM param{};
     OK(dat_lmr_query(lmr, DAT_LMR_FIELD_ALL, &param));
     return param;
@@ -101,7 +101,7 @@ CHECK("lmr.create", "A region covers what was asked, and a query shows what it w
     OK(dat_lmr_create(ia, DAT_MEM_TYPE_VIRTUAL, {.for_va = start}, 5000, ia.pz(), DAT_MEM_PRIV_ALL_FLAG,
                       DAT_VA_TYPE_VA, &made.lmr, &made.key, &made.remote_key, &size, &address));
     HOLDS(address <= asked && address + size >= asked + 5000);
-    const DAT_LMR_PARAM param = query(made.lmr);
+    const DAT_LMR_PARAM param = query_lmr(made.lmr);
     EQUAL(param.ia_handle, ia.handle);
     EQUAL(param.mem_type, DAT_MEM_TYPE_VIRTUAL);
     EQUAL(param.region_desc.for_va, start);
@@ -137,8 +137,8 @@ PAIRED_CHECK("lmr.from-lmr", "A region of type LMR gives another's memory a new 
     Buffer made{original.data, 1};
     OK(create(t.ia(), DAT_MEM_TYPE_LMR, {.for_lmr_handle = original.lmr}, made));
     made.size = page;
-    AT_LEAST(query(made.lmr).registered_size, page);
-    EQUAL(query(made.lmr).mem_type, DAT_MEM_TYPE_LMR);
+    AT_LEAST(query_lmr(made.lmr).registered_size, page);
+    EQUAL(query_lmr(made.lmr).mem_type, DAT_MEM_TYPE_LMR);
     expect_reachable(t, made);
 }
 
