@@ -200,6 +200,8 @@ void Endpoint::wind_down(bool discard) noexcept {
         link.close();
     if (!discard)
         settle_suppressed();
+    while (!tied_rmrs.empty())
+        (*tied_rmrs.begin())->drop_window();
 
     const EvdLocks evd_locks(*requests.evd, *receives.evd);
     requests.discarding = receives.discarding = discard;
@@ -214,7 +216,6 @@ void Endpoint::wind_down(bool discard) noexcept {
     collect_both();
     receives.evd->srq_endpoints.remove(number);
     requests.qp = receives.qp = nullptr;
-    ++connection_number_;
     for (WorkQueue* queue : {&requests, &receives})
         while (queue->outstanding() != 0)
             queue->evd->flush(queue->slot(queue->head.load(std::memory_order_relaxed)));

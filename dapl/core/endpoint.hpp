@@ -7,6 +7,7 @@
 
 #include <cstring>
 #include <list>
+#include <set>
 
 namespace dapl::core {
 
@@ -106,13 +107,13 @@ public:
     std::uint64_t connects = 0;
     std::uint64_t disconnects = 0;
     std::vector<std::uint64_t> counter_bases;
+    /// The RMRs of endpoint scope whose last bind was posted to this queue pair. They keep the list.
+    std::set<Rmr*> tied_rmrs;
 
     [[nodiscard]] DAT_EP_STATE state() const { return state_; }
     [[nodiscard]] const EndpointSetup& setup() const { return setup_; }
     [[nodiscard]] Pz* pz() const { return setup_.pz; }
     [[nodiscard]] transport::Qp& qp() const { return *qp_; }
-    /// Changes whenever the queue pair goes.
-    [[nodiscard]] std::uint64_t connection_number() const { return connection_number_; }
     [[nodiscard]] bool has_receives() const { return !recorded_.empty() || receives.outstanding() != 0; }
     [[nodiscard]] Link* link() { return links_.empty() || setup_.datagram() ? nullptr : &links_.front(); }
 
@@ -195,7 +196,6 @@ private:
     Evd::Feed receive_feed_;
     std::unique_ptr<transport::Qp> qp_;
     std::list<Link> links_;
-    std::uint64_t connection_number_ = 0;
     std::vector<RecordedReceive> recorded_; ///< Under the receive lock.
     std::vector<QueuedEvent> parked_;       ///< Under the receive EVD's lock.
     /// The marks as unsigned, so that DAT_WATERMARK_INFINITE is the largest.

@@ -131,6 +131,21 @@ bool Lmr::covers(DAT_VADDR address, DAT_VLEN length) const {
 Rmr::Rmr(Ia& /*ia*/, Pz& zone, transport::WindowScope scope)
     : pz_(&zone), scope_(scope), window_(zone.pd->create_window(scope)) {}
 
+Rmr::~Rmr() {
+    untie();
+    unbind();
+}
+
+void Rmr::untie() noexcept {
+    if (tied_to_ != nullptr)
+        std::exchange(tied_to_, nullptr)->tied_rmrs.erase(this);
+}
+
+void Rmr::drop_window() noexcept {
+    untie();
+    window_.reset();
+}
+
 void Rmr::note_invalidated(Ia& ia, DAT_RMR_CONTEXT key) noexcept {
     const std::lock_guard lock(header_of(ia).lock);
     if (const auto found = ia.bound_rmrs.find(key); found != ia.bound_rmrs.end())
@@ -180,19 +195,15 @@ void Rmr::settle() noexcept {
 DAT_RMR_CONTEXT Rmr::bind(Endpoint& ep, Lmr* lmr, const DAT_LMR_TRIPLET& range, DAT_MEM_PRIV_FLAGS privileges,
                           DAT_RMR_COOKIE cookie, DAT_COMPLETION_FLAGS flags) {
     settle();
-    if (scope_ == transport::WindowScope::qp && lmr_) {
-        const Endpoint* binder = binder_.get();
-        const bool binder_connected = binder != nullptr && binder->connection_number() == binder_connection_;
-        require(!binder_connected || binder == &ep, error(DAT_INVALID_STATE),
-                "the RMR is bound through another endpoint");
-        // Only the queue pair that bound a window can invalidate it, so it is replaced when that is gone.
-        if (!binder_connected) {
-            window_ = pz_->pd->create_window(scope_);
-            unbind();
-        }
+    require(!lmr_ || tied_to_ == nullptr || tied_to_ == &ep, error(DAT_INVALID_STATE),
+            "the RMR is bound through another endpoint");
+    if (!window_) {
+        window_ = pz_->pd->create_window(scope_);
+        unbind();
     }
 
-    // The entry is made first, since nothing may fail once the bind has been posted.
+    // The entries are made first, since nothing may fail once the bind has been posted.
+    std::set<Rmr*> tie{this};
     Ia& ia = ia_of(*this);
     decltype(ia.bound_rmrs) spare{{0, this}};
     auto entry = spare.extract(spare.begin());
@@ -219,8 +230,11 @@ DAT_RMR_CONTEXT Rmr::bind(Endpoint& ep, Lmr* lmr, const DAT_LMR_TRIPLET& range, 
         range_ = {range.virtual_address, range.segment_length, lmr->param.lmr_context};
         privileges_ = privileges;
         key_ = entry.key() = *key;
-        binder_ = WeakRef(ep);
-        binder_connection_ = ep.connection_number();
+        if (scope_ == transport::WindowScope::qp) {
+            untie();
+            ep.tied_rmrs.merge(tie);
+            tied_to_ = &ep;
+        }
         const std::lock_guard lock(header_of(ia).lock);
         ia.bound_rmrs.insert(std::move(entry));
     }

@@ -48,7 +48,7 @@ public:
     Rmr(Ia& ia, Pz& zone, transport::WindowScope scope);
     Rmr(const Rmr&) = delete;
     Rmr& operator=(const Rmr&) = delete;
-    ~Rmr() { unbind(); }
+    ~Rmr();
 
     /// Records that a peer has invalidated a key. Called from the data path, without the control mutex.
     static void note_invalidated(Ia& ia, DAT_RMR_CONTEXT key) noexcept;
@@ -60,11 +60,15 @@ public:
                          DAT_RMR_COOKIE cookie, DAT_COMPLETION_FLAGS flags);
     /// Lets go of the LMR if a peer has invalidated the key.
     void settle() noexcept;
+    /// Comes before the end of the queue pair that it is tied to. Only that one could invalidate the window,
+    /// and a device may refuse to destroy it while the window lives. The next bind makes a new one.
+    void drop_window() noexcept;
     [[nodiscard]] Pz& pz() const { return *pz_; }
     [[nodiscard]] DAT_RMR_PARAM describe();
 
 private:
     void unbind() noexcept;
+    void untie() noexcept;
 
     Use<Pz> pz_;
     transport::WindowScope scope_;
@@ -74,8 +78,7 @@ private:
     DAT_MEM_PRIV_FLAGS privileges_ = DAT_MEM_PRIV_NONE_FLAG;
     DAT_RMR_CONTEXT key_ = 0;
     std::atomic<bool> invalidated_{false};
-    WeakRef<Endpoint> binder_;
-    std::uint64_t binder_connection_ = 0;
+    Endpoint* tied_to_ = nullptr;
 };
 
 } // namespace dapl::core

@@ -168,6 +168,27 @@ TEST_CASE("a device that lacks a feature says so, and refuses the call", "[devic
     node.exchange(link);
 }
 
+TEST_CASE("a queue pair is destroyed even if a window is still bound through it", "[device]") {
+    shim::reset();
+    const int objects = shim::live_objects();
+    Node node(socket_adapter());
+    DAT_RMR_HANDLE rmr = nullptr;
+    MUST(dat_rmr_create_for_ep(node.pz, &rmr));
+    for (int connection = 0; connection < 2; ++connection) {
+        const Link link = node.connect();
+        DAT_LMR_TRIPLET range = node.local(0);
+        DAT_RMR_CONTEXT key = 0;
+        MUST(dat_rmr_bind(rmr, node.lmr, &range, DAT_MEM_PRIV_ALL_FLAG, DAT_VA_TYPE_VA, link.client, {},
+                          DAT_COMPLETION_DEFAULT_FLAG, &key));
+        CHECK(next(node.sent, DAT_RMR_BIND_COMPLETION_EVENT).event_data.rmr_completion_event_data.status ==
+              DAT_RMR_BIND_SUCCESS);
+        MUST(dat_ep_free(link.client));
+        next(node.connections, DAT_CONNECTION_EVENT_DISCONNECTED);
+    }
+    node.close();
+    CHECK(shim::live_objects() == objects);
+}
+
 TEST_CASE("a shared queue that the device cannot enlarge stays usable", "[device]") {
     shim::reset("no-srq-resize");
     Node node;
