@@ -27,7 +27,8 @@ if(DAPL_WERROR)
 endif()
 if(DAPL_SANITIZE)
     # C callers may pass any value for a DAT enumeration, and get an error code rather than a report.
-    add_compile_options(-fsanitize=${DAPL_SANITIZE} -fno-sanitize=enum -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    # The vptr check needs a pipe, and so reports sound objects in the tests that run out of descriptors.
+    add_compile_options(-fsanitize=${DAPL_SANITIZE} -fno-sanitize=enum,vptr -fno-sanitize-recover=all -fno-omit-frame-pointer)
     add_link_options(-fsanitize=${DAPL_SANITIZE})
     # GCC warns of the fences in Asio, which the thread sanitizer cannot follow.
     add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-tsan>)

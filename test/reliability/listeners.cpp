@@ -93,6 +93,11 @@ PAIRED_CHECK("listener.surplus",
     const auto loiter = [](const Door& door, std::vector<Descriptor>& callers) {
         for (int i = 0; i < crowd; ++i)
             callers.push_back(knock(door));
+        // Callers are taken in order, so once this one is dealt with, the listener has seen the whole crowd.
+        const Descriptor last = knock(door);
+        const std::string noise(400, '?');
+        send(last.get(), noise.data(), noise.size(), MSG_NOSIGNAL);
+        await("the last caller to be turned away", [&] { return turned_away(last); });
     };
     pester(t, loiter, [](std::vector<Descriptor>& callers) {
         const auto kept = std::ranges::count_if(callers, std::not_fn(turned_away));
