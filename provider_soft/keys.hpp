@@ -9,6 +9,10 @@
 #include <cstring>
 #include <vector>
 
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#endif
+
 namespace dapl::soft {
 
 using Bytes = std::span<std::byte>;
@@ -103,22 +107,33 @@ struct Protection {
     }
 };
 
+/// A release store, to an address that need not be aligned.
+template <class Word>
+[[gnu::always_inline]] inline void store_releasing(std::byte* to, Word word) {
+#ifdef __SANITIZE_THREAD__
+    // The sanitizer follows no fence, and pairs accesses by their first byte. A program may spin on any.
+    for (std::size_t i = 0; i < sizeof word; ++i)
+        __tsan_release(to + i);
+    __atomic_store_n(reinterpret_cast<Word*>(to), word, __ATOMIC_RELEASE);
+#else
+    // The compiler keeps a volatile store in one piece, and in order with the fence.
+    struct [[gnu::packed, gnu::may_alias]] Unaligned {
+        volatile Word value;
+    };
+    std::atomic_thread_fence(std::memory_order_release);
+    reinterpret_cast<Unaligned*>(to)->value = word;
+#endif
+}
+
 /// Stores at most eight bytes after everything stored before: each byte once, and the last word whole.
 /// Programs spin on these bytes, and clear them as soon as they appear.
 [[gnu::always_inline]] inline void store_tail(std::byte* to, const std::byte* from, std::size_t size) {
     const auto store = [&]<class Word>(Word) {
         if ((size & sizeof(Word)) == 0)
             return;
-        // The compiler keeps a volatile store in one piece, and in order with the fence.
-        struct [[gnu::packed, gnu::may_alias]] Unaligned {
-            volatile Word value;
-        };
         Word word;
         std::memcpy(&word, from, sizeof word);
-#ifndef __SANITIZE_THREAD__
-        std::atomic_thread_fence(std::memory_order_release);
-#endif
-        reinterpret_cast<Unaligned*>(to)->value = word;
+        store_releasing(to, word);
         to += sizeof word;
         from += sizeof word;
     };

@@ -45,7 +45,7 @@ CHECK("extension.unknown", "An unknown extension gives NOT_IMPLEMENTED") {
 PAIRED_CHECK("atomic.fetch-and-add", "Fetch-and-add changes 8 bytes and returns their old value") {
     const Endpoint ep = with_capability(t, DAT_IB_ATTR_FETCH_AND_ADD);
     const Buffer target = t.ia().buffer(24, atomic_rights), old = t.ia().buffer(8);
-    target.word(1) = 0xFFFFFFFF;
+    std::atomic_ref(target.word(1)).store(0xFFFFFFFF);
     const DAT_RMR_TRIPLET remote = t.exchange(target.slot(1, 8).remote());
     EQUAL(fetch_and_add(ep, 0x100000001, old, remote), 0xFFFFFFFF);
     EQUAL(fetch_and_add(ep, -1, old, remote), 0x200000000);
@@ -58,7 +58,7 @@ PAIRED_CHECK("atomic.compare-and-swap", "Compare-and-swap swaps only on a match,
     const Endpoint ep = with_capability(t, DAT_IB_ATTR_CMP_AND_SWAP);
     const Buffer target = t.ia().buffer(8, atomic_rights), old = t.ia().buffer(8);
     constexpr std::uint64_t first = 0x0102030405060708;
-    target.word() = first;
+    std::atomic_ref(target.word()).store(first);
     DAT_RMR_TRIPLET remote = t.exchange(target.remote());
     DAT_LMR_TRIPLET segment = old;
     for (const std::uint64_t compared : {first + 1, first}) {
