@@ -19,7 +19,7 @@ set(on_verbs -x soft -x fault.system-calls)
 dapl_verbs_test(reliability.openib ENV DAPL_SPARSE=1 ${run} ${on_verbs} -x listener)
 dapl_verbs_test(reliability.openib-socket ENV DAPL_SPARSE=1 ${run} --socket listener peer model)
 
-# What `tools/dev sanitize` builds and runs.
+# What `tools/dev sanitize --quick` builds and runs.
 add_custom_target(sanitized-tests DEPENDS daplsoft dat-conform dat-reliability)
 if(DAPL_SANITIZE)
     foreach(link shm tcp)
