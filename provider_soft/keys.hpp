@@ -1,6 +1,7 @@
 // Memory protection: the table of keys, and access to registered memory through it.
 #pragma once
 
+#include "dapl/support/sanitizer.hpp"
 #include "dapl/transport/work.hpp"
 #include "provider_soft/wire.hpp"
 
@@ -8,10 +9,6 @@
 #include <atomic>
 #include <cstring>
 #include <vector>
-
-#ifdef __SANITIZE_THREAD__
-#include <sanitizer/tsan_interface.h>
-#endif
 
 namespace dapl::soft {
 
@@ -113,7 +110,7 @@ template <class Word>
 #ifdef __SANITIZE_THREAD__
     // The sanitizer follows no fence, and pairs accesses by their first byte. A program may spin on any.
     for (std::size_t i = 0; i < sizeof word; ++i)
-        __tsan_release(to + i);
+        note_release(to + i);
     __atomic_store_n(reinterpret_cast<Word*>(to), word, __ATOMIC_RELEASE);
 #else
     // The compiler keeps a volatile store in one piece, and in order with the fence.

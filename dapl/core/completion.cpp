@@ -130,6 +130,8 @@ void fill_event(const Completion& completion, const Work& work, WorkQueue& queue
     ++counters[DCNT_EVD_DEQUEUE_POLL_FOUND];
     next_ = batch_.data();
     end_ = next_ + count;
+    for (const Completion* completion = next_; completion != end_; ++completion)
+        note_acquire(reinterpret_cast<const void*>(completion->id));
 }
 
 /// The common case: a successful, ordinary transfer. It changes nothing if it returns false.

@@ -54,10 +54,6 @@ struct Post {
     return post_failure(cause);
 }
 
-std::uint64_t id_of(const Work& work) {
-    return reinterpret_cast<std::uintptr_t>(&work);
-}
-
 unsigned quiet_trait(const WorkQueue& queue, unsigned flags) {
     return (flags & DAT_COMPLETION_UNSIGNALLED_FLAG) != 0 && queue.honours_unsignalled ? Work::quiet : 0;
 }

@@ -32,8 +32,8 @@ DAT_RETURN Srq::post(DAT_COUNT count, const DAT_LMR_TRIPLET* local, DAT_DTO_COOK
     work.srq = this;
     work.operation = DAT_DTO_RECEIVE;
     work.traits = Work::shared;
-    if (const int cause = transport::post_receive(*queue_, reinterpret_cast<std::uintptr_t>(&work),
-                                                  as_segments(local), static_cast<std::uint32_t>(count))) {
+    if (const int cause = transport::post_receive(*queue_, id_of(work), as_segments(local),
+                                                  static_cast<std::uint32_t>(count))) {
         work.next_free = std::exchange(free_, &work);
         return post_failure(cause);
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dapl/core/handle.hpp"
+#include "dapl/support/sanitizer.hpp"
 #include "dapl/transport/work.hpp"
 
 #include <array>
@@ -37,6 +38,13 @@ struct Work {
     std::uint16_t traits;
     DAT_RMR_HANDLE rmr; ///< Binds only.
 };
+
+/// Names a filled slot to the transport. The device orders the post before its completion, so whoever polls
+/// that may read the slot without the poster's lock.
+[[gnu::always_inline]] inline std::uint64_t id_of(const Work& work) {
+    note_release(&work);
+    return reinterpret_cast<std::uintptr_t>(&work);
+}
 
 /// A count of operations and of their bytes.
 struct Tally {
