@@ -22,7 +22,7 @@ constexpr std::uint32_t least_patience = 32;
 constexpr std::uint32_t most_patience = 4096;
 constexpr std::uint32_t ticks_to_halve_patience = 32;
 
-/// A member without traffic between two sweeps is no longer polled, unless only a few are.
+/// A member without traffic between two sweeps is no longer polled, unless the IA has only a few.
 constexpr auto sweep_period = 10ms;
 constexpr std::size_t always_hot = 4;
 /// With more sockets than this, one poll() is cheaper than trying each.
@@ -287,8 +287,8 @@ bool Engine::attend(Pace pace) noexcept {
 void Engine::sweep() noexcept {
     std::size_t count = hot_.size();
     std::erase_if(hot_, [&](Member* member) {
-        // An idle socket costs each poll a system call, so only the last one is kept.
-        const bool spare = member->polled_fd_ >= 0 ? count > 1 : count > always_hot;
+        // An idle socket costs each poll a system call, so even a few are too many. The last member stays.
+        const bool spare = count > 1 && (member->polled_fd_ >= 0 || members_.size() > always_hot);
         if (std::exchange(member->active_, false) || !spare || member->busy())
             return false;
         --count;
