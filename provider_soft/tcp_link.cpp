@@ -92,7 +92,8 @@ std::optional<std::uint32_t> TcpLink::send(Frame frame, ConstBytes payload) noex
         std::memcpy(&out_[out_end_], &frame, sizeof frame);
         out_end_ += sizeof frame;
         if (copied) {
-            std::ranges::copy(payload, out_.get() + out_end_);
+            // GCC 12's std::ranges::copy moves a const source one byte at a time.
+            std::copy_n(payload.data(), frame.size, out_.get() + out_end_);
             out_end_ += frame.size;
             return frame.size;
         }
