@@ -13,7 +13,7 @@ namespace dapl::soft {
 namespace {
 
 /// A payload up to this size is cheaper to copy than to give a system call of its own.
-constexpr std::uint32_t buffered_payload = 8 * 1024;
+constexpr std::uint32_t buffered_payload = 16 * 1024;
 /// Bounds how long a response or an acknowledgement waits behind a long message.
 constexpr std::uint32_t largest_payload = 1024 * 1024;
 constexpr std::uint32_t long_payload = 32 * 1024;
