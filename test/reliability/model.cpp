@@ -269,7 +269,9 @@ private:
 
 CHECK("model.random-calls",
       "Every result matches the model; every accepted post completes once, in order; nothing leaks") {
-    const int runs = quick_or_long(sparse() ? 2 : 10, sparse() ? 20 : 500);
+    // Each run frees one IA, so the handle tables stop growing after some 260 runs. Half of the long form is
+    // more.
+    const int runs = quick_or_long(sparse() ? 2 : 10, sparse() ? 20 : 1000);
     constexpr int steps = 1000;
     std::size_t completions = 0;
     Holdings halfway{};
