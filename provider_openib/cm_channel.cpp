@@ -16,10 +16,6 @@ CmChannel::CmChannel(Adapter& adapter, AsyncTarget& device)
                                       +port().name().number, "s)"));
     }
     make_non_blocking(channel_->fd);
-    watch();
-}
-
-void CmChannel::watch() {
     watch_ = transport::Watch(channel_->fd, transport::Watch::For::reading, [this] { dispatch(); });
 }
 
@@ -57,8 +53,7 @@ void CmChannel::dispatch() {
     if (rdma_get_cm_event(channel_.get(), &raw) != 0) {
         if (const int error = errno; error != EAGAIN) {
             // The channel stays readable, so trying again at once would spin.
-            pause_ = transport::Timer(std::chrono::milliseconds(100), [this] { watch(); });
-            watch_.cancel();
+            watch_.pause(std::chrono::milliseconds(100));
             provider_log()(Topic::error, "cannot read RDMA CM's events: ", errno_text(error),
                            error == EACCES ? " (has the process changed its user since it opened an adapter?)"
                                            : "");

@@ -55,7 +55,6 @@ private:
         transport::Timer deadline;
     };
 
-    void watch();
     void dispatch();
 
     Adapter& adapter_;
@@ -63,7 +62,6 @@ private:
     Owned<rdma_event_channel> channel_;
     std::list<Lingering> lingering_;
     transport::Watch watch_;
-    transport::Timer pause_;
 };
 
 } // namespace dapl::openib

@@ -31,9 +31,11 @@ bool means_refusal(const CmEvent& event, bool datagram) {
                     : std::ranges::count(of_connections, event.status) != 0;
 }
 
-std::string describe(const CmEvent& event) {
-    return concat(rdma_event_str(event.type), " (",
-                  event.status < 0 ? errno_text(-event.status) : concat("status ", event.status), ')');
+std::string describe(const CmEvent& event, std::string_view preface = {}) {
+    return text_if_possible([&] {
+        return concat(preface, rdma_event_str(event.type), " (",
+                      event.status < 0 ? errno_text(-event.status) : concat("status ", event.status), ')');
+    });
 }
 
 /// Connecting a UDP socket looks up the route, and sends nothing.
@@ -110,7 +112,7 @@ protected:
                 .qp_num = qp_.number()};
     }
 
-    void end(Ending ending, const std::string& explanation, PrivateData data = {}) {
+    void end(Ending ending, std::string_view explanation, PrivateData data = {}) {
         if (!std::exchange(ended_, true))
             events_.on_ended(ending, data, explanation);
     }
@@ -173,9 +175,11 @@ private:
         soon_ = transport::Timer(0us, [this, error] { fail(Ending::unreachable, errno_text(error)); });
     }
 
-    void fail(Ending ending, const std::string& cause, PrivateData data = {}) {
-        end(ending, concat("connecting to ", remote_.text(), " RDMA port ", remote_.port(), ": ", cause),
-            data);
+    void fail(Ending ending, std::string_view cause, PrivateData data = {}) {
+        const std::string explanation = text_if_possible([&] {
+            return concat("connecting to ", remote_.text(), " RDMA port ", remote_.port(), ": ", cause);
+        });
+        end(ending, explanation, data);
     }
 
     void on_cm_event(CmEvent& event) override {
@@ -330,10 +334,16 @@ private:
         if (ended_)
             return;
         if (event.type != RDMA_CM_EVENT_ESTABLISHED && event.type != RDMA_CM_EVENT_DISCONNECTED)
-            return end(Ending::failed, "the client left before it was accepted: " + describe(event));
+            return end(Ending::failed, describe(event, "the client left before it was accepted: "));
         // A disconnect that overtook the confirmation shows that the client was connected.
-        if (event.type == RDMA_CM_EVENT_DISCONNECTED)
-            soon_ = transport::Timer(0us, [this] { end(Ending::disconnected, "the peer disconnected"); });
+        if (event.type == RDMA_CM_EVENT_DISCONNECTED) {
+            const auto disconnect = [this] { end(Ending::disconnected, "the peer disconnected"); };
+            try {
+                soon_ = transport::Timer(0us, disconnect);
+            } catch (const std::bad_alloc&) {
+                return disconnect();
+            }
+        }
         established_ = true;
         events_.on_established({});
     }

@@ -84,7 +84,7 @@ protected:
             events_.on_established(data);
     }
 
-    void end(Ending ending, const std::string& explanation, PrivateData data = {}) {
+    void end(Ending ending, std::string_view explanation, PrivateData data = {}) {
         if (conversation_)
             conversation_->cancel();
         timer_.cancel();
@@ -128,9 +128,11 @@ private:
         }
     }
 
-    void fail(Ending ending, const std::string& cause, PrivateData data = {}) {
-        end(ending, concat("connecting to ", remote_.text(), " TCP port ", remote_.port(), ": ", cause),
-            data);
+    void fail(Ending ending, std::string_view cause, PrivateData data = {}) {
+        const std::string explanation = text_if_possible([&] {
+            return concat("connecting to ", remote_.text(), " TCP port ", remote_.port(), ": ", cause);
+        });
+        end(ending, explanation, data);
     }
 
     void dial(std::uint16_t port) {

@@ -286,7 +286,7 @@ private:
         events_.on_established(data);
     }
 
-    void end(Ending ending, const std::string& explanation, PrivateData data = {}) {
+    void end(Ending ending, std::string_view explanation, PrivateData data = {}) {
         timer_.cancel();
         conversation_.reset();
         events_.on_ended(ending, data, explanation);

@@ -67,11 +67,11 @@ private:
     void on_established(transport::PrivateData data) override;
     void on_resolved(const transport::DatagramPeer& peer, transport::PrivateData data) override;
     void on_ended(transport::Ending ending, transport::PrivateData data,
-                  const std::string& explanation) override;
+                  std::string_view explanation) override;
     bool retry_later();
     bool defer_disconnect();
     void count_unconfirmed(bool unconfirmed) noexcept;
-    void fail(DAT_EVENT_NUMBER number, transport::PrivateData data, const std::string& explanation);
+    void fail(DAT_EVENT_NUMBER number, transport::PrivateData data, std::string_view explanation);
     void report_datagram(DAT_IB_EVENT_NUMBER number, DAT_IB_EXTENSION_EVENT_DATA extension);
 
     Endpoint& ep_;

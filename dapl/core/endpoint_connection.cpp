@@ -87,6 +87,9 @@ Link::Link(Endpoint& ep, const transport::Address& remote, DAT_CONN_QUAL qualifi
            PrivateData data)
     : ep_(ep), remote_(remote), remote_port_(qualifier), active_(true), data_(data.begin(), data.end()),
       last_retry_(Clock::now() + refusal_patience) {
+    // The answer to a datagram endpoint is kept here, and nobody could be told if that failed.
+    if (ep.setup().datagram())
+        data_.reserve(static_cast<std::size_t>(ia_of(ep).info().max_private_data));
     if (timeout != DAT_TIMEOUT_INFINITE && !ep.setup().datagram())
         timeout_ = transport::Timer(std::chrono::microseconds(timeout), [this] {
             if (!connection_)
@@ -188,7 +191,7 @@ bool Link::defer_disconnect() {
     return true;
 }
 
-void Link::on_ended(Ending ending, PrivateData data, const std::string& explanation) {
+void Link::on_ended(Ending ending, PrivateData data, std::string_view explanation) {
     if (ending == Ending::disconnected && defer_disconnect())
         return;
     const bool connecting = ep_.setup().datagram() || ep_.state() == DAT_EP_STATE_ACTIVE_CONNECTION_PENDING;
@@ -197,7 +200,7 @@ void Link::on_ended(Ending ending, PrivateData data, const std::string& explanat
     fail(event_of(ending, ep_.state(), connecting), data, explanation);
 }
 
-void Link::fail(DAT_EVENT_NUMBER number, PrivateData data, const std::string& explanation) {
+void Link::fail(DAT_EVENT_NUMBER number, PrivateData data, std::string_view explanation) {
     const bool rejected = number == DAT_CONNECTION_EVENT_PEER_REJECTED;
     const bool ordinary = rejected || number == DAT_CONNECTION_EVENT_DISCONNECTED;
     Ia& ia = ia_of(ep_);

@@ -41,7 +41,7 @@ std::string hex(const void* pointer) {
 
 std::string errno_text(int error) {
     std::array<char, 128> buffer{};
-    return strerror_r(error, buffer.data(), buffer.size());
+    return text_if_possible([&] { return std::string(strerror_r(error, buffer.data(), buffer.size())); });
 }
 
 Log::Log(const char* prefix)

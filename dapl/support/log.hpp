@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <new>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -24,11 +25,21 @@ std::string concat(const Parts&... parts) {
     return text;
 }
 
+/// What `compose` returns, or no text when memory is short: for explaining an event that must not be lost.
+template <class Compose>
+std::string text_if_possible(const Compose& compose) {
+    try {
+        return compose();
+    } catch (const std::bad_alloc&) {
+        return {};
+    }
+}
+
 /// "0x..." for a number or a pointer.
 std::string hex(std::uint64_t value);
 std::string hex(const void* pointer);
 
-/// The text of an errno value.
+/// The text of an errno value, which is empty when memory is short.
 std::string errno_text(int error);
 
 /// The bits of DAT_DBG_TYPE and DAPL_DBG_TYPE.

@@ -9,6 +9,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 
 namespace dapl::transport {
 
@@ -31,8 +32,8 @@ public:
     /// What a datagram queue pair gets instead, on both sides. The core then destroys the connection,
     /// which must not keep the peer from getting its own event.
     virtual void on_resolved(const DatagramPeer& peer, PrivateData data) = 0;
-    /// `explanation` is one line for the log.
-    virtual void on_ended(Ending ending, PrivateData data, const std::string& explanation) = 0;
+    /// `explanation` is one line for the log. Lack of memory may empty it, but must not lose the call.
+    virtual void on_ended(Ending ending, PrivateData data, std::string_view explanation) = 0;
 
 protected:
     ~ConnectionEvents() = default;

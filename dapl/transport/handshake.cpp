@@ -162,16 +162,12 @@ UniqueFd Conversation::release() {
 
 Acceptor::Acceptor(UniqueFd listening, Measure measure, Greeted greeted)
     : listening_(std::move(listening)), measure_(std::move(measure)), greeted_(std::move(greeted)) {
-    resume();
+    watch_ = Watch(listening_.get(), Watch::For::reading, [this] { accept_one(); });
 }
 
 Acceptor::~Acceptor() {
     // A child that is about to exec may still hold the socket; this stops the listening all the same.
     shutdown(listening_.get(), SHUT_RDWR);
-}
-
-void Acceptor::resume() {
-    watch_ = Watch(listening_.get(), Watch::For::reading, [this] { accept_one(); });
 }
 
 void Acceptor::accept_one() {
@@ -183,9 +179,7 @@ void Acceptor::accept_one() {
         provider_log()(Topic::warning, "cannot accept a connection: ", errno_text(errno));
         if (!clients_.empty())
             clients_.pop_front();
-        pause_ = Timer(20ms, [this] { resume(); });
-        watch_.cancel();
-        return;
+        return watch_.pause(20ms);
     }
     if (clients_.size() >= most_waiting)
         clients_.pop_front();

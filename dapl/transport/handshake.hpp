@@ -91,7 +91,6 @@ private:
     };
     using Clients = std::list<Client>;
 
-    void resume();
     void accept_one();
     void advance(Clients::iterator client);
 
@@ -100,7 +99,6 @@ private:
     Greeted greeted_;
     Clients clients_;
     Watch watch_;
-    Timer pause_;
 };
 
 } // namespace dapl::transport

@@ -6,6 +6,7 @@
 // Boost 1.74 uses std::exchange without including its header.
 #include <utility>
 
+#include <array>
 #include <atomic>
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
@@ -56,6 +57,29 @@ asio::io_context& context() {
     start_reactor();
     return loop.load()->context;
 }
+
+/// Holds Asio's record of one wait. Asio releases the record before it calls the handler.
+struct alignas(std::max_align_t) WaitRoom {
+    std::array<std::byte, 256> bytes;
+};
+
+template <class T>
+struct WaitAllocator {
+    using value_type = T;
+
+    explicit WaitAllocator(WaitRoom* own) : room(own) {}
+    template <class Other>
+    explicit WaitAllocator(const WaitAllocator<Other>& other) : room(other.room) {}
+
+    T* allocate(std::size_t) {
+        static_assert(sizeof(T) <= sizeof(WaitRoom));
+        return reinterpret_cast<T*>(room);
+    }
+    void deallocate(T*, std::size_t) noexcept {}
+    bool operator==(const WaitAllocator&) const = default;
+
+    WaitRoom* room;
+};
 
 } // namespace
 
@@ -114,18 +138,29 @@ void post(Callback callback) {
 }
 
 struct Watch::State : std::enable_shared_from_this<State> {
+    using Descriptor = asio::posix::stream_descriptor;
+
     State(For what, Callback function) : direction(what), callback(std::move(function)) {}
 
+    // With Asio's own allocator, a wait that found no memory would silently end the watch.
+    struct Handler {
+        using allocator_type = WaitAllocator<Handler>;
+        [[nodiscard]] allocator_type get_allocator() const noexcept { return allocator_type(&self->room); }
+        void operator()(const boost::system::error_code&) const { self->fire(); }
+
+        std::shared_ptr<State> self;
+    };
+
     void wait() {
-        using Descriptor = asio::posix::stream_descriptor;
-        descriptor.async_wait(
-            direction == For::reading ? Descriptor::wait_read : Descriptor::wait_write,
-            [self = shared_from_this()](const boost::system::error_code&) { self->fire(); });
+        if (!std::exchange(waiting, true))
+            descriptor.async_wait(direction == For::reading ? Descriptor::wait_read : Descriptor::wait_write,
+                                  Handler{shared_from_this()});
     }
 
     void fire() {
         const std::lock_guard lock(control_mutex());
-        if (!descriptor.is_open())
+        waiting = false;
+        if (paused || !descriptor.is_open())
             return;
         // Asio asks epoll afresh for each wait, so a descriptor that stays ready fires again. Waiting first
         // keeps the watch alive if the callback throws; the price is a wake-up that the callback has since
@@ -137,9 +172,13 @@ struct Watch::State : std::enable_shared_from_this<State> {
             callback();
     }
 
-    asio::posix::stream_descriptor descriptor{context()};
+    Descriptor descriptor{context()};
     For direction;
     Callback callback;
+    WaitRoom room{};
+    bool waiting = false;
+    bool paused = false;
+    Timer resumption;
 };
 
 Watch::Watch(int fd, For direction, Callback callback) {
@@ -160,8 +199,18 @@ Watch& Watch::operator=(Watch&& other) noexcept {
 }
 
 void Watch::cancel() noexcept {
-    if (const auto state = std::exchange(state_, nullptr))
+    if (const auto state = std::exchange(state_, nullptr)) {
+        state->resumption.cancel();
         state->descriptor.release();
+    }
+}
+
+void Watch::pause(std::chrono::microseconds delay) {
+    state_->resumption = Timer(delay, [&state = *state_] {
+        state.paused = false;
+        state.wait();
+    });
+    state_->paused = true;
 }
 
 struct Timer::State {

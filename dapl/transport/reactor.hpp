@@ -32,7 +32,7 @@ void post_unlocked(Callback callback);
 void with_signals_blocked(const Callback& body);
 
 /// Calls back for as long as a descriptor is ready (or has failed). The descriptor is not owned, must
-/// outlive the watch and may have only one watch at a time.
+/// outlive the watch and may have only one watch at a time. Once made, it needs no more memory.
 class Watch {
 public:
     enum class For { reading, writing };
@@ -44,6 +44,8 @@ public:
     ~Watch() { cancel(); }
 
     void cancel() noexcept;
+    /// Does not call back for a while. If this throws, the watch carries on.
+    void pause(std::chrono::microseconds delay);
     explicit operator bool() const { return state_ != nullptr; }
 
 private:

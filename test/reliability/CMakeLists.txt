@@ -7,6 +7,10 @@ set_target_properties(dat-reliability PROPERTIES ENABLE_EXPORTS ON)
 # Its functions are called before a sanitizer has started.
 set_source_files_properties(injection.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 
+add_executable(reactor_test reactor_test.cpp injection.cpp)
+target_link_libraries(reactor_test PRIVATE dapl_transport dapl_catch)
+dapl_host_test(reliability.reactor LABELS reliability COMMAND $<TARGET_FILE:reactor_test>)
+
 # The limit is that of the long forms, which DAPL_SOAK=1 selects; `run` bounds the quick ones itself.
 set(run TIMEOUT 3600 LABELS reliability COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run $<TARGET_FILE:dat-reliability>)
 foreach(link IN LISTS DAPL_SOFT_LINKS)

@@ -104,8 +104,11 @@ private:
         // Short, because some failures show only as silence; the second attempt has all the time it needs.
         STEP(one.try_connect(target, "hello", failed_ ? patience() : (sparse() ? 2'000'000 : 250'000)));
         const bool worked = establish(other) && pass_message(one);
-        if (worked)
+        if (worked) {
             STEP(dat_ep_disconnect(one, abruptly));
+            for (int end = 0; end < 2; ++end)
+                events_.expect(DAT_CONNECTION_EVENT_DISCONNECTED);
+        }
         STEP(dat_psp_free(psp));
         STEP(dat_ep_free(one));
         STEP(dat_ep_free(other));
