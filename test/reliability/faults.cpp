@@ -168,11 +168,12 @@ Findings run(const Trial& trial, int nth) {
     return findings;
 }
 
-// Caches and tables grow now and then, but a leak grows with each repetition.
+// Caches and tables grow now and then, but a leak grows with each repetition. Only the last attempt waits for
+// the library's threads, so it must come after the handle tables have stopped growing.
 void expect_no_leak(const Trial& trial, int nth) {
-    constexpr int repetitions = 8;
+    constexpr int repetitions = 8, attempts = 40;
     Holdings bound{};
-    for (int attempt = 0; attempt < 3; ++attempt) {
+    for (int attempt = 0; attempt < attempts; ++attempt) {
         bound = Holdings::now();
         bound.allocations += repetitions / 2;
         // Asio keeps its record of a descriptor that epoll refused to watch.
