@@ -2,31 +2,16 @@
 #include "tools/dat-conform/fixture.hpp"
 
 #include "tools/common/address.hpp"
+#include "tools/common/ordered_by_peer.hpp"
 
 #include <algorithm>
 #include <cstring>
 #include <sys/mman.h>
 
-#ifdef __SANITIZE_THREAD__
-extern "C" void AnnotateIgnoreWritesBegin(const char* file, int line);
-extern "C" void AnnotateIgnoreWritesEnd(const char* file, int line);
-#endif
-
 namespace conform {
 namespace {
 
-// A check's use of a buffer is ordered with the library's by way of the other end, a process that the
-// thread sanitizer cannot see.
-struct OrderedByPeer {
-#ifdef __SANITIZE_THREAD__
-    OrderedByPeer() {
-        AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
-    }
-    ~OrderedByPeer() {
-        AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
-    }
-#endif
-};
+using dapl::tools::OrderedByPeer;
 
 std::uint64_t pattern_word(std::uint64_t seed, std::size_t index) {
     const std::uint64_t mixed = (seed * 0xD1B54A32D192ED03 + index + 1) * 0x9E3779B97F4A7C15;

@@ -72,6 +72,7 @@ void Buffer::fetch(std::size_t offset, std::size_t size) {
 }
 
 void Buffer::fill(std::size_t offset, std::size_t size, std::uint64_t seed) {
+    [[maybe_unused]] const tools::OrderedByPeer ordered;
     for (std::size_t position = 0; position < size; position += word_size) {
         const std::uint64_t word = pattern_word(seed, position);
         std::memcpy(bytes() + offset + position, &word, std::min(word_size, size - position));
@@ -80,6 +81,7 @@ void Buffer::fill(std::size_t offset, std::size_t size, std::uint64_t seed) {
 }
 
 void Buffer::check(std::size_t offset, std::size_t size, std::uint64_t seed) {
+    [[maybe_unused]] const tools::OrderedByPeer ordered;
     fetch(offset, size);
     for (std::size_t position = 0; position < size; position += word_size) {
         const std::uint64_t word = pattern_word(seed, position);
@@ -90,11 +92,13 @@ void Buffer::check(std::size_t offset, std::size_t size, std::uint64_t seed) {
 }
 
 void Buffer::store_word(std::size_t offset, std::uint64_t value) {
+    [[maybe_unused]] const tools::OrderedByPeer ordered;
     std::memcpy(bytes() + offset, &value, word_size);
     publish(offset, word_size);
 }
 
 void Buffer::check_word(std::size_t offset, std::uint64_t expected) {
+    [[maybe_unused]] const tools::OrderedByPeer ordered;
     fetch(offset, word_size);
     std::uint64_t found = 0;
     std::memcpy(&found, bytes() + offset, word_size);

@@ -1,6 +1,7 @@
 // Registered memory, on the heap or on a GPU, and the patterns that --verify puts in it.
 #pragma once
 
+#include "tools/common/ordered_by_peer.hpp"
 #include "tools/dat-perf/adapter.hpp"
 #include "tools/dat-perf/gpu.hpp"
 
@@ -25,6 +26,11 @@ public:
     void check(std::size_t offset, std::size_t size, std::uint64_t seed);
 
     void store_word(std::size_t offset, std::uint64_t value);
+    /// For host memory only.
+    void store_byte(std::size_t offset, unsigned char value) {
+        [[maybe_unused]] const tools::OrderedByPeer ordered;
+        bytes()[offset] = value;
+    }
     void check_word(std::size_t offset, std::uint64_t expected);
 
 private:

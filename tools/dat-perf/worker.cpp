@@ -92,7 +92,7 @@ void Worker::prepare(const Round& round, std::uint64_t seed) {
         lane.seed = (seed * plan_.endpoints + (&lane - lanes_.data())) << 32;
         lane.posted = lane.completed = lane.receives_posted = lane.received = 0;
         if (arrival_ == Arrival::last_byte)
-            lane.buffer.bytes()[area_ + round.size - 1] = 0;
+            lane.buffer.store_byte(area_ + round.size - 1, 0);
         if (server && plan_.operation == Operation::atomic)
             lane.buffer.store_word(area_, 0);
         if (server && plan_.operation == Operation::read && plan_.verify)
@@ -214,7 +214,7 @@ inline void Worker::post(Lane& lane) {
     if (plan_.verify) [[unlikely]]
         stamp(lane);
     if (arrival_ == Arrival::last_byte)
-        lane.buffer.bytes()[round_.size - 1] = mark_of(lane.posted + 1);
+        lane.buffer.store_byte(round_.size - 1, mark_of(lane.posted + 1));
     if (plan_.completion == Completion::spin)
         post_unsignalled(lane);
     else
