@@ -1,5 +1,7 @@
 #include "test/soft/ends.hpp"
 
+#include "tools/common/ordered_by_peer.hpp"
+
 #include <array>
 #include <csignal>
 #include <cstdarg>
@@ -154,12 +156,14 @@ DAT_RMR_TRIPLET Memory::remote(std::size_t length) const {
 }
 
 void Memory::fill(std::uint64_t seed) {
+    [[maybe_unused]] const dapl::tools::OrderedByPeer ordered;
     std::size_t index = 0;
     for (std::uint64_t& word : words)
         word = pattern(seed, index++);
 }
 
 bool Memory::holds(std::uint64_t seed) const {
+    [[maybe_unused]] const dapl::tools::OrderedByPeer ordered;
     std::size_t index = 0;
     for (const std::uint64_t word : words)
         if (word != pattern(seed, index++))
