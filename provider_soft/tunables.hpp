@@ -106,8 +106,11 @@ constexpr std::uint32_t chunks_freely_shared = 96;
 constexpr std::uint32_t write_ahead = 16;
 /// Likewise, how many bytes ahead of a run of short writes into a shared region.
 constexpr std::uint32_t region_write_ahead = 128;
-/// How often its reader asks what is new. Each time, the writer has to fetch one cache line back.
-constexpr auto stream_look_period = 600ns;
+/// How often a stream's reader asks what is new. Each time, the writer has to fetch one cache line back. So
+/// the period grows with the writer's requests in flight, but is too short for it to run out of them.
+constexpr auto look_period_per_request = 12ns;
+constexpr auto shortest_look_period = 600ns;
+constexpr auto longest_look_period = 1500ns;
 
 // ---- TCP
 

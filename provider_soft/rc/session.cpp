@@ -214,8 +214,8 @@ private:
             responder_.accept_short(frame, target);
             link().end_frame();
         }
-        if ((frame.flags & Frame::streaming) != 0)
-            link().follow_stream();
+        if (const std::uint32_t in_flight = frame.flags & Frame::streaming)
+            link().follow_stream(in_flight);
         else if (expects_reply_)
             link().expect_send();
         link().acknowledge(channel_.accepted, Pace::polling);

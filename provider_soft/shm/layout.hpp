@@ -114,7 +114,7 @@ struct LinkLayout {
         return all;
     }();
 
-    /// Each index is the end that writes: 0 connected, 1 accepted.
+    /// Each index is the end that sends: 0 connected, 1 accepted.
     std::array<LinkEnd, 2> ends;
     SharedLong nonce;
     alignas(4096) std::array<std::array<RingSlot, slot_count>, 2> rings;

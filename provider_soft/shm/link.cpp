@@ -43,13 +43,13 @@ ShmLink::~ShmLink() {
         const Clock::time_point now = Clock::now();
         if (now < next_stream_look_)
             return 0;
-        next_stream_look_ = now + tunable::stream_look_period;
+        next_stream_look_ = now + stream_look_period_;
         slots_announced_ = theirs_.slots_sent.load(std::memory_order_acquire);
         follows_stream_ = unread() != 0;
     }
     const std::uint32_t count = std::min(unread(), tunable::frames_per_serve);
     for (std::uint32_t i = 0; i < count; ++i)
-        __builtin_prefetch(&in_[LinkLayout::place_of(slots_taken_ + i)]);
+        prefetch_for_writing(&in_[LinkLayout::place_of(slots_taken_ + i)]);
     return count;
 }
 

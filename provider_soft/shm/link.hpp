@@ -6,6 +6,7 @@
 #include "provider_soft/shm/cross_memory.hpp"
 #include "provider_soft/shm/link_regions.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 namespace dapl::soft {
@@ -122,7 +123,11 @@ public:
     }
     /// A reader that catches up with a streaming writer takes each cache line away just before it is written.
     /// So from now on polls keep to the frames that the writer has announced, until it pauses.
-    void follow_stream() { follows_stream_ = true; }
+    void follow_stream(std::uint32_t in_flight) {
+        follows_stream_ = true;
+        stream_look_period_ = std::clamp(in_flight * tunable::look_period_per_request,
+                                         tunable::shortest_look_period, tunable::longest_look_period);
+    }
 
     [[gnu::always_inline]] bool next_frame(Frame& frame) noexcept {
         const RingSlot& slot = in_slot();
@@ -152,7 +157,13 @@ public:
         payload_ += size;
         return size;
     }
-    void end_frame() noexcept { next_in_ = &in_[LinkLayout::place_of(++slots_taken_)]; }
+    void end_frame() noexcept {
+        // Nobody reads this store. It removes the line from the writer's cache: on AMD's processors a writer
+        // gains nothing from claiming a line early while it still has a copy.
+        if (follows_stream_) [[unlikely]]
+            next_in_->size.store(0, relaxed);
+        next_in_ = &in_[LinkLayout::place_of(++slots_taken_)];
+    }
 
     /// Tells the peer how far we have got, if that has changed.
     [[gnu::always_inline]] void acknowledge(std::uint32_t accepted, Pace /*pace*/) noexcept {
@@ -240,9 +251,9 @@ private:
     LinkEnd& mine_;
     const LinkEnd& theirs_;
     RingSlot* const out_;
-    const RingSlot* const in_;
+    RingSlot* const in_;
     RingSlot* next_out_ = out_;
-    const RingSlot* next_in_ = in_;
+    RingSlot* next_in_ = in_;
     ReadySet& peer_ready_;
     const ReadySet::Bit peer_bit_;
     const std::byte* payload_ = nullptr;
@@ -256,6 +267,7 @@ private:
     std::uintptr_t last_written_ = 0; ///< In a shared region.
     bool unfenced_ = false;
     bool owes_doorbell_ = false;
+    Clock::duration stream_look_period_{};
     Clock::time_point next_stream_look_;
 
     AdapterSegment& adapter_;
