@@ -49,7 +49,7 @@ ShmLink::~ShmLink() {
     }
     const std::uint32_t count = std::min(unread(), tunable::frames_per_serve);
     for (std::uint32_t i = 0; i < count; ++i)
-        prefetch_for_writing(&in_[LinkLayout::place_of(slots_taken_ + i)]);
+        __builtin_prefetch(&in_[LinkLayout::place_of(slots_taken_ + i)]);
     return count;
 }
 
@@ -96,8 +96,8 @@ void ShmLink::claim_bulk_lines(std::uint32_t size) noexcept {
     }
 }
 
-const std::byte* ShmLink::find_bulk(std::uint32_t size) const noexcept {
-    const auto& pool = peer_adapter_->as<AdapterLayout>().pool;
+std::byte* ShmLink::find_bulk(std::uint32_t size) const noexcept {
+    auto& pool = peer_adapter_->as<AdapterLayout>().pool;
     const std::uint32_t offset = reinterpret_cast<const SharedWord*>(payload_)->load(relaxed);
     return size <= AdapterLayout::chunk_size && offset <= pool.size() - size ? &pool[offset] : nullptr;
 }

@@ -4,6 +4,7 @@
 #include "provider_soft/memory/placement.hpp"
 #include "provider_soft/progress/served.hpp"
 #include "provider_soft/shm/cross_memory.hpp"
+#include "provider_soft/shm/line_ownership.hpp"
 #include "provider_soft/shm/link_regions.hpp"
 
 #include <algorithm>
@@ -143,8 +144,9 @@ public:
         frame.key = slot.key.load(relaxed);
         frame.immediate = slot.immediate.load(relaxed);
         payload_ = slot.payload.data();
-        if (frame.size > short_payload && (payload_ = find_bulk(frame.size)) == nullptr) [[unlikely]]
+        if (frame.size > short_payload && (payload_ = bulk_ = find_bulk(frame.size)) == nullptr) [[unlikely]]
             frame = {.kind = Frame::Kind::goodbye, .accepted = frame.accepted, .immediate = 1};
+        size_ = frame.size;
         return true;
     }
 
@@ -158,10 +160,9 @@ public:
         return size;
     }
     void end_frame() noexcept {
-        // Nobody reads this store. It removes the line from the writer's cache: on AMD's processors a writer
-        // gains nothing from claiming a line early while it still has a copy.
-        if (follows_stream_) [[unlikely]]
-            next_in_->size.store(0, relaxed);
+        // A lone short frame is left alone, because the store would hold up the reply.
+        if (dirties_lines_ && (follows_stream_ || size_ > short_payload)) [[unlikely]]
+            dirty_frame();
         next_in_ = &in_[LinkLayout::place_of(++slots_taken_)];
     }
 
@@ -195,14 +196,6 @@ public:
 private:
     static constexpr auto relaxed = std::memory_order_relaxed;
 
-    static void prefetch_for_writing(const void* address) {
-#ifdef __x86_64__
-        asm("prefetchw (%0)" : : "r"(address));
-#else
-        __builtin_prefetch(address, 1);
-#endif
-    }
-
     /// Publishes a slot whose payload is in place.
     [[gnu::always_inline]] void fill(RingSlot& slot, const Frame& frame, std::uint32_t size) noexcept {
         slot.size.store(size, relaxed);
@@ -229,12 +222,8 @@ private:
         }
     }
 
-    [[nodiscard]] RingSlot& out_slot() const {
-        return *next_out_;
-    }
-    [[nodiscard]] const RingSlot& in_slot() const {
-        return *next_in_;
-    }
+    [[nodiscard]] RingSlot& out_slot() const { return *next_out_; }
+    [[nodiscard]] const RingSlot& in_slot() const { return *next_in_; }
     [[nodiscard]] bool is_full(std::uint32_t start) const {
         return start >> 16 == static_cast<std::uint16_t>(slots_taken_ + 1);
     }
@@ -243,7 +232,14 @@ private:
     bool begin_chunk() noexcept;
     std::uint32_t put_payload(RingSlot& slot, ConstBytes payload, std::uint32_t message_length) noexcept;
     void claim_bulk_lines(std::uint32_t size) noexcept;
-    [[nodiscard]] const std::byte* find_bulk(std::uint32_t size) const noexcept;
+    [[nodiscard]] std::byte* find_bulk(std::uint32_t size) const noexcept;
+    [[gnu::always_inline]] void dirty_frame() noexcept {
+        if (size_ > short_payload)
+            dirty_lines({bulk_, size_});
+        if (follows_stream_)
+            dirty_lines({reinterpret_cast<std::byte*>(next_in_),
+                         offsetof(RingSlot, payload) + (size_ <= short_payload ? size_ : 0)});
+    }
     void trim_chunks(std::uint32_t kept) noexcept;
     void wake_peer() noexcept;
     void fence_and_wake() noexcept;
@@ -257,6 +253,8 @@ private:
     ReadySet& peer_ready_;
     const ReadySet::Bit peer_bit_;
     const std::byte* payload_ = nullptr;
+    std::byte* bulk_ = nullptr; ///< Where that payload starts, unless it is short.
+    std::uint32_t size_ = 0;    ///< Of all of it.
     std::uint32_t slots_sent_ = 0;
     std::uint32_t slots_freed_ = 0; ///< How many of them the peer is known to have taken.
     std::uint32_t slots_taken_ = 0;
@@ -264,6 +262,7 @@ private:
     std::uint32_t accepted_reported_ = 0;
     std::uint32_t slots_announced_ = 0;
     bool follows_stream_ = false;
+    const bool dirties_lines_ = readers_should_dirty_lines();
     std::uintptr_t last_written_ = 0; ///< In a shared region.
     bool unfenced_ = false;
     bool owes_doorbell_ = false;

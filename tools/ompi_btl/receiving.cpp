@@ -40,6 +40,16 @@ void post_again(Receive& receive) {
         post_receive(receive);
 }
 
+// On AMD's processors, a writer that still has a copy of a ring's lines waits for each in turn when it fills
+// them again. No other processor is known to gain.
+bool readers_should_dirty_lines() {
+#ifdef __x86_64__
+    return __builtin_cpu_is("amd");
+#else
+    return false;
+#endif
+}
+
 // Null if it must be filled by RDMA.
 void* map_ring(const Peer& peer, const Location& ring) {
     const DAT_RMR_TRIPLET remote{ring.address, ring.length, ring.key};
@@ -225,6 +235,9 @@ int Network::read_ring(Lock& lock, Peer& peer) {
             __builtin_prefetch(reader.memory + end - read_ahead);
         if (header.kind() == RecordHeader::Kind::message) [[likely]]
             deliver(lock, peer, header.tag(), reader.memory + end - length, header.size());
+        // A lone short record is left alone, because the store would hold up the reply.
+        if (reader.dirties_lines && !ends_lap && (count != 0 || length > longest_short_record))
+            reader.dirty_lines(length);
         ++count;
         reader.cursor.advance(length);
         peer.consumed.ring_bytes += length;
@@ -280,6 +293,7 @@ void Network::offer_ring(Peer& peer) {
     ring.address = address_of(memory);
     reader.memory = static_cast<unsigned char*>(memory);
     reader.cursor = RingCursor(ring.length);
+    reader.dirties_lines = peer.shares_memory && readers_should_dirty_lines();
     reader.seen_at = Clock::now();
     ++rings_;
     note("gave a ring to " + describe(peer));

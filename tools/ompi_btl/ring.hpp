@@ -6,9 +6,9 @@
 //
 //     lower addresses   [ message | padding | header ][ the record before ]   higher addresses
 //
-// The reader never writes. Headers carry the parity of their lap, so those of the last lap are not taken for
-// new ones. Where the last lap may have left anything else at the place of the next header, the writer starts
-// its write one word early, with a zero.
+// The reader changes nothing. Headers carry the parity of their lap, so those of the last lap are not taken
+// for new ones. Where the last lap may have left anything else at the place of the next header, the writer
+// starts its write one word early, with a zero.
 #pragma once
 
 #include "tools/common/handle.hpp"
@@ -174,8 +174,21 @@ struct RingReader {
         return header.lap() == cursor.lap() ? header : RecordHeader();
     }
 
+    // Stores one byte again in each cache line that starts within the next record, and so is all read. That
+    // removes the line from the writer's cache.
+    void dirty_lines(std::uint32_t length) const {
+        constexpr std::uint32_t line = 64;
+        const std::uint32_t end = cursor.offset();
+        for (std::uint32_t offset = (end - length + line - 1) / line * line; offset < end; offset += line) {
+            volatile unsigned char& byte = memory[offset];
+            const unsigned char value = byte;
+            byte = value;
+        }
+    }
+
     unsigned char* memory = nullptr;
     RingCursor cursor;
+    bool dirties_lines = false;
     bool started = false;
     bool recalled = false;
     tools::LmrHandle region; // owns the memory
