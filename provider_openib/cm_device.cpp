@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 namespace dapl::openib {
 namespace {
@@ -32,12 +33,12 @@ void reopen_closed_contexts() {
         const auto found = known.find(*each);
         if (found == known.end() || found->second.is_open())
             continue;
-        // Like the context that it stands in for, this one stays until the process ends.
-        const ibv_context* fresh =
-            own(DAPL_VERB(ibv_open_device, (*each)->device), "open a device again for RDMA CM").release();
-        (*each)->cmd_fd = fresh->cmd_fd;
-        (*each)->async_fd = fresh->async_fd;
-        found->second = MarkedDescriptor(fresh->cmd_fd, MarkedDescriptor::Of::rdma_cm);
+        // Only the descriptors of the new context are wanted, so it is closed without them.
+        const Owned<ibv_context> fresh =
+            own(DAPL_VERB(ibv_open_device, (*each)->device), "open a device again for RDMA CM");
+        (*each)->cmd_fd = std::exchange(fresh->cmd_fd, -1);
+        (*each)->async_fd = std::exchange(fresh->async_fd, -1);
+        found->second = MarkedDescriptor((*each)->cmd_fd, MarkedDescriptor::Of::rdma_cm);
     }
     std::erase_if(known, [](const auto& entry) { return !entry.second.is_open(); });
 }
