@@ -55,9 +55,10 @@ PAIRED_CHECK("netlink.fatal", "soft opens by any name and connects where asking 
     t.converse(t.connected());
 }
 
-// The sanitizers' frames are several times as large.
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 CHECK("stack.first-calls", "A process's first calls, which read dat.conf and load providers, fit in 16 KiB") {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    skip("a sanitizer's frames are several times as large");
+#endif
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     EQUAL(pthread_attr_setstacksize(&attributes, std::max<std::size_t>(16 * KiB, PTHREAD_STACK_MIN)), 0);
@@ -71,7 +72,6 @@ CHECK("stack.first-calls", "A process's first calls, which read dat.conf and loa
     EQUAL(pthread_create(&thread, &attributes, body, &t.adapter), 0);
     pthread_join(thread, nullptr);
 }
-#endif
 
 CHECK("descriptors.none-left", "Listing and opening adapters leaves no descriptor behind") {
     const std::size_t descriptors = open_descriptors().size();
