@@ -1,5 +1,7 @@
 #include "provider_openib/completion_order.hpp"
 
+#include "dapl/support/sanitizer.hpp"
+
 #include <utility>
 
 namespace dapl::openib {
@@ -15,6 +17,8 @@ int CompletionOrder::post(Post* driver, ibv_qp* qp, ibv_send_wr& request, ibv_se
         return driver(qp, &request, refused);
     Entry& entry = entries_[next_posted_];
     entry.id = std::exchange(request.wr_id, reinterpret_cast<std::uintptr_t>(&entry) | entry_mark);
+    // The device orders the post before its completion.
+    note_release(&entry);
     const int result = driver(qp, &request, refused);
     if (result == 0 || *refused == nullptr)
         next_posted_ = (next_posted_ + 1) % entries_.size();
@@ -25,6 +29,7 @@ bool CompletionOrder::take(const ibv_wc& completion, Ready& ready) noexcept {
     if ((completion.wr_id & entry_mark) == 0)
         return false;
     Entry& entry = *reinterpret_cast<Entry*>(static_cast<std::uintptr_t>(completion.wr_id & ~entry_mark));
+    note_acquire(&entry);
     entry.completion = completion;
     entry.completion.wr_id = entry.id;
     entry.done = true;
