@@ -41,8 +41,11 @@ CHECK("process.forked-child",
         GIVES(dat_ep_disconnect(loop.one, abruptly), DAT_INVALID_HANDLE);
         GIVES(dat_lmr_free(buffer.lmr), DAT_INVALID_HANDLE);
         GIVES(dat_ia_close(ia, abruptly), DAT_INVALID_HANDLE);
+        // The thread sanitizer cannot start a thread in the child of a process that had several.
+#ifndef __SANITIZE_THREAD__
         Adapter own(t.adapter);
         Loop(own).prove();
+#endif
     });
     EQUAL(child.await_change(), 0);
     loop.prove();

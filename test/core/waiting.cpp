@@ -86,6 +86,9 @@ CHECK("wait.cno-late-evd", "An EVD that is attached while a thread sleeps on the
 
 CHECK("wait.cancelled",
       "A waiter that is cancelled as an event arrives either returns it or leaves the trigger") {
+#ifdef __SANITIZE_THREAD__
+    skip("the thread sanitizer no longer sees the locks of a thread that was cancelled in a system call");
+#endif
     struct Shared {
         DAT_CNO_HANDLE cno;
         Evd evd;

@@ -44,7 +44,12 @@ endif()
 
 set(test $<TARGET_FILE:openib_test>)
 dapl_verbs_test(openib.resize-under-traffic COMMAND ${test} [any-device])
-foreach(subject resize device drivers routes data-path fault credentials each-call)
+set(subjects resize device drivers routes data-path fault credentials each-call)
+# This one forbids system calls, and the thread sanitizer makes its own.
+if(DAPL_SANITIZE MATCHES thread)
+    list(REMOVE_ITEM subjects data-path)
+endif()
+foreach(subject IN LISTS subjects)
     dapl_verbs_test(openib.${subject} GUEST_ONLY COMMAND ${test} [${subject}])
 endforeach()
 dapl_verbs_test(openib.hns GUEST_ONLY ENV LD_LIBRARY_PATH=${DAPL_LIB_DIR}:$<TARGET_FILE_DIR:hns_stand_in>
