@@ -5,16 +5,16 @@ namespace conform {
 namespace {
 
 CHECK("queue.exact-depth", "A queue takes exactly its depth, lap after lap, whatever that depth is") {
-    const Buffer buffer = t.ia().buffer(8);
+    const Buffer in = t.ia().buffer(8), out = t.ia().buffer(8);
     for (const int depth : {1, 5, 6, 7, 14, 15, 100}) {
         const Loop loop(t.ia(), {.depth = depth});
         std::uint64_t posted = 0, completed = 0;
         for (const int step : {1, depth, (depth + 1) / 2, depth}) {
             for (; posted < completed + depth; ++posted)
-                loop.other.recv(buffer, posted);
-            GIVES(loop.other.try_recv(buffer), DAT_INSUFFICIENT_RESOURCES);
+                loop.other.recv(in, posted);
+            GIVES(loop.other.try_recv(in), DAT_INSUFFICIENT_RESOURCES);
             for (int i = 0; i < step; ++i, ++completed) {
-                loop.one.send(buffer);
+                loop.one.send(out);
                 loop.one.requests.completion();
                 loop.other.receives.completion(completed);
             }
@@ -26,19 +26,19 @@ CHECK("queue.marker-in-full-queue",
       "A status query on a queue full of suppressed sends makes no room and loses none") {
     constexpr int depth = 5;
     const Loop loop(t.ia(), {.depth = depth});
-    const Buffer buffer = t.ia().buffer(8);
+    const Buffer in = t.ia().buffer(8), out = t.ia().buffer(8);
     for (int lap = 0; lap < 3; ++lap) {
         for (int i = 0; i < depth; ++i)
-            loop.one.send(buffer, i, suppressed);
+            loop.one.send(out, i, suppressed);
         DAT_BOOLEAN idle = DAT_TRUE;
         const auto is_idle = [&] {
             OK(dat_ep_get_status(loop.one, nullptr, nullptr, &idle));
             return idle == DAT_TRUE;
         };
         HOLDS(!is_idle());
-        GIVES(loop.one.try_send(buffer), DAT_INSUFFICIENT_RESOURCES);
+        GIVES(loop.one.try_send(out), DAT_INSUFFICIENT_RESOURCES);
         for (int i = 0; i < depth; ++i) {
-            loop.other.recv(buffer, i);
+            loop.other.recv(in, i);
             loop.other.receives.completion(i);
         }
         await("the sends to finish", is_idle);
@@ -51,12 +51,12 @@ CHECK("queue.suppressed-beside-full-evd",
     constexpr int length = 4;
     const Evd evd = t.ia().evd(DAT_EVD_DTO_FLAG, length);
     const Loop filler(t.ia(), {.requests = evd}), quiet(t.ia(), {.depth = 4, .requests = evd});
-    const Buffer buffer = t.ia().buffer(8);
+    const Buffer in = t.ia().buffer(8), out = t.ia().buffer(8);
     for (int i = 0; i < length; ++i)
-        filler.one.write(buffer, buffer.remote(), i);
+        filler.one.write(out, in.remote(), i);
     for (int i = 0; i < 100; ++i)
         await("room in the queue",
-              [&] { return quiet.one.try_write(buffer, buffer.remote(), 0, suppressed) == DAT_SUCCESS; });
+              [&] { return quiet.one.try_write(out, in.remote(), 0, suppressed) == DAT_SUCCESS; });
     for (int i = 0; i < length; ++i)
         evd.completion(i);
 }
@@ -88,8 +88,8 @@ CHECK("queue.modify-keeps-receives",
       "Receives that were posted before dat_ep_modify take the first messages") {
     Adapter& ia = t.ia();
     const Endpoint one = ia.endpoint(), other = ia.endpoint();
-    const Buffer buffer = ia.buffer(8);
-    other.recv(buffer, 7);
+    const Buffer in = ia.buffer(8), out = ia.buffer(8);
+    other.recv(in, 7);
     DAT_EP_PARAM wanted = other.query();
     wanted.ep_attr.max_recv_dtos = 2;
     OK(dat_ep_modify(other, DAT_EP_FIELD_EP_ATTR_MAX_RECV_DTOS, &wanted));
@@ -97,7 +97,7 @@ CHECK("queue.modify-keeps-receives",
     one.connect(point.target);
     other.accept(point.request());
     one.established();
-    one.send(buffer);
+    one.send(out);
     other.receives.completion(7);
 }
 

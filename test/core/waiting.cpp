@@ -17,10 +17,10 @@ CHECK("wait.cno-polls", "A CNO wait that does not sleep polls for itself, and ar
     DAT_CNO_HANDLE cno = t.ia().cno();
     const Evd evd = t.ia().evd(DAT_EVD_DTO_FLAG, 64, cno);
     const Loop loop(t.ia(), {.receives = evd});
-    const Buffer buffer = t.ia().buffer(64);
+    const Buffer in = t.ia().buffer(64), out = t.ia().buffer(64);
     for (int i = 0; i < 20; ++i) {
-        loop.other.recv(buffer, i);
-        loop.one.send(buffer, i);
+        loop.other.recv(in, i);
+        loop.one.send(out, i);
         DAT_EVD_HANDLE hint = nullptr;
         await("the trigger", [&] { return dat_cno_wait(cno, 0, &hint) == DAT_SUCCESS; });
         EQUAL(hint, evd);
@@ -37,10 +37,10 @@ CHECK("wait.cno-sleepers",
     DAT_CNO_HANDLE cno = t.ia().cno();
     const Evd evd = t.ia().evd(DAT_EVD_DTO_FLAG, 64, cno);
     const Loop loop(t.ia(), {.receives = evd});
-    const Buffer buffer = t.ia().buffer(64);
+    const Buffer in = t.ia().buffer(64), out = t.ia().buffer(64);
     const auto pass_message = [&] {
-        loop.other.recv(buffer);
-        loop.one.send(buffer);
+        loop.other.recv(in);
+        loop.one.send(out);
     };
     const Background first([&] { expect_trigger(cno); }), second([&] { expect_trigger(cno); });
     first.await_asleep();
@@ -62,10 +62,10 @@ CHECK("wait.cno-after-evd-wait", "A completion that an EVD's wait polled but lef
     DAT_CNO_HANDLE cno = t.ia().cno();
     const Evd evd = t.ia().evd(DAT_EVD_DTO_FLAG, 64, cno);
     const Loop loop(t.ia(), {.receives = evd});
-    const Buffer buffer = t.ia().buffer(64);
+    const Buffer in = t.ia().buffer(64), out = t.ia().buffer(64);
     for (int i = 0; i < 2; ++i) {
-        loop.other.recv(buffer, i);
-        loop.one.send(buffer, i);
+        loop.other.recv(in, i);
+        loop.one.send(out, i);
         loop.one.requests.completion(i);
     }
     await("the first receive", [&] { return evd.wait(0) == DAT_SUCCESS; });
@@ -76,12 +76,12 @@ CHECK("wait.cno-after-evd-wait", "A completion that an EVD's wait polled but lef
 CHECK("wait.cno-late-evd", "An EVD that is attached while a thread sleeps on the CNO wakes that thread") {
     DAT_CNO_HANDLE cno = t.ia().cno();
     const Loop loop(t.ia());
-    const Buffer buffer = t.ia().buffer(64);
+    const Buffer in = t.ia().buffer(64), out = t.ia().buffer(64);
     const Background waiter([&] { expect_trigger(cno); });
     waiter.await_asleep();
     OK(dat_evd_modify_cno(loop.other.receives, cno));
-    loop.other.recv(buffer);
-    loop.one.send(buffer);
+    loop.other.recv(in);
+    loop.one.send(out);
 }
 
 CHECK("wait.cancelled",
@@ -127,9 +127,9 @@ CHECK("wait.cancelled-below-threshold", "A cancelled waiter leaves the CNO the t
     DAT_CNO_HANDLE cno = t.ia().cno();
     const Evd evd = t.ia().evd(DAT_EVD_DTO_FLAG, 64, cno);
     const Loop loop(t.ia(), {.receives = evd});
-    const Buffer buffer = t.ia().buffer(64);
-    loop.other.recv(buffer);
-    loop.one.send(buffer);
+    const Buffer in = t.ia().buffer(64), out = t.ia().buffer(64);
+    loop.other.recv(in);
+    loop.one.send(out);
     loop.one.requests.completion();
     const auto wait = [](void* handle) -> void* {
         DAT_EVENT event;

@@ -2,6 +2,7 @@
 #include "test/reliability/setting.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <csignal>
 #include <list>
 #include <poll.h>
@@ -95,7 +96,7 @@ PAIRED_CHECK("life.last-acknowledgement", "A message succeeds although its recei
     }
 }
 
-std::uint8_t* protected_page = nullptr;
+std::atomic<std::uint8_t*> protected_page = nullptr;
 
 PAIRED_CHECK("life.last-acknowledgement-asleep",
              "So it does when the helper takes the message, and the receiver that it wakes leaves first") {
