@@ -90,13 +90,13 @@ constexpr std::uint32_t lines_claimed_ahead = 64;
 constexpr auto reply_wait = 1us;
 /// A poller that has waited this long for a peer that does not move rings its doorbell.
 constexpr auto stuck_time = 40us;
-/// From this length on a message can go by reference, which it does while the pool has been stalling. That
-/// is, the last one took longer than this, or needed the helper.
-constexpr std::uint32_t reference_length = 64 * kibibyte;
+/// From this length on the kernel may copy a message. One has stalled in the pool if it took longer than this,
+/// or needed the helper.
+constexpr std::uint32_t long_message = 32 * kibibyte;
 constexpr auto stall_time = 50us;
 constexpr std::uint32_t stall_bytes_per_ns = 1;
-/// After each stall in a row, twice as many go by reference before the pool is tried again.
-constexpr std::uint32_t most_references_in_a_row = 64;
+/// After each stall in a row, the kernel copies twice as many before the pool is tried again.
+constexpr std::uint32_t most_kernel_copies_in_a_row = 64;
 /// The most that one cross-memory copy moves, which bounds how long it keeps anyone waiting.
 constexpr std::uint32_t largest_copy = 512 * kibibyte;
 /// More messages than a doorbell's socket holds, which bounds the search there for a region's file.

@@ -42,14 +42,24 @@ inline void keep_warm(const void* start, std::size_t size = 1) {
     }
 }
 
-/// On AMD's processors, a writer that shares lines with their last reader waits for each in turn when it
-/// fills them again, even if it has prefetched them. No other processor is known to.
-inline bool refills_shared_lines_slowly() {
+inline bool is_amd() {
 #ifdef __x86_64__
     return __builtin_cpu_is("amd");
 #else
     return false;
 #endif
+}
+
+/// On AMD's processors, a writer that shares lines with their last reader waits for each in turn when it
+/// fills them again, even if it has prefetched them. No other processor is known to.
+inline bool refills_shared_lines_slowly() {
+    return is_amd();
+}
+
+/// Whether a pipelined copy in and out of shared memory is faster than cross-memory attach. On a Zen 5 it takes
+/// a third of the time. On a Xeon, whose cores pass lines to each other slowly, it takes up to 2.5 times as long.
+inline bool two_copies_beat_the_kernels() {
+    return is_amd();
 }
 
 /// Stores one byte of each line again. The thread sanitizer cannot follow the order that other mappings give.

@@ -1,8 +1,7 @@
-// Whether long messages should go through the pool, by how the last ones fared.
+// Whether a long message should go through the pool or by the kernel's copy.
 //
-// While both ends poll on cores of their own, two pipelined copies through the pool beat the kernel's one. On
-// AMD's Zen 5 they take 0.6 of the time; where the kernel copies as fast as memcpy they are about level. But
-// the pool needs both ends to keep turning, and a reference needs only the responder, once.
+// The pool takes two pipelined copies, which on some processors are faster than the kernel's one. But it needs
+// both ends to keep turning, and the kernel's copy needs only one of them, once.
 #pragma once
 
 #include "provider_soft/tunables.hpp"
@@ -14,8 +13,10 @@ namespace dapl::soft {
 /// Thread safety: none. It reads no clock.
 class PoolRecord {
 public:
-    [[nodiscard]] bool prefers_reference() const { return references_left_ != 0; }
-    void on_reference() { --references_left_; }
+    explicit PoolRecord(bool pool_can_win) : pool_can_win_(pool_can_win) {}
+
+    [[nodiscard]] bool prefers_kernel() const { return !pool_can_win_ || kernel_copies_left_ != 0; }
+    void on_kernel_copy() { kernel_copies_left_ -= kernel_copies_left_ != 0 ? 1 : 0; }
 
     /// The first piece of a long message goes through the pool.
     void on_start(Clock::time_point now) {
@@ -28,15 +29,16 @@ public:
         const bool stalled =
             helped_ || now - start_ > tunable::stall_time +
                                           std::chrono::nanoseconds(length / tunable::stall_bytes_per_ns);
-        references_left_ = penalty_ =
-            stalled ? std::clamp(2 * penalty_, 1U, tunable::most_references_in_a_row) : 0;
+        kernel_copies_left_ = penalty_ =
+            stalled ? std::clamp(2 * penalty_, 1U, tunable::most_kernel_copies_in_a_row) : 0;
     }
 
 private:
-    Clock::time_point start_;
+    const bool pool_can_win_;
     bool helped_ = false;
+    Clock::time_point start_;
     std::uint32_t penalty_ = 0;
-    std::uint32_t references_left_ = 0;
+    std::uint32_t kernel_copies_left_ = 0;
 };
 
 } // namespace dapl::soft

@@ -219,15 +219,15 @@ private:
             if (request.traits.segment_count != 1 || request.traits.kind > Kind::read || request.length == 0)
                 return Route::frames;
             CrossMemory& memory = channel_.link.cross_memory();
-            if (request.is_one_sided() && channel_.link.peer_is_absent() &&
+            const bool by_kernel = request.length >= tunable::long_message && pool_record_.prefers_kernel();
+            if (request.is_one_sided() && (by_kernel || channel_.link.peer_is_absent()) &&
                 memory.is_granted(request.target(), right_for(request.traits.kind))) {
                 // It must not overtake what is in the ring.
                 on_ack(channel_.link.peer_accepted());
                 if (outstanding_.empty() && channel_.running)
                     return Route::direct;
             }
-            if (request.length >= tunable::reference_length && memory.peer_can_copy() &&
-                pool_record_.prefers_reference())
+            if (by_kernel && memory.peer_can_copy())
                 return Route::reference;
         }
         return Route::frames;
@@ -276,7 +276,7 @@ private:
     }
 
     void note_piece(const Request& request, bool is_first) noexcept {
-        if (!Link::shares_memory || request.length < tunable::reference_length)
+        if (!Link::shares_memory || request.length < tunable::long_message)
             return;
         if (is_first)
             pool_record_.on_start(Clock::now());
@@ -284,7 +284,7 @@ private:
             pool_record_.on_help();
     }
     void note_last_piece(const Request& request) noexcept {
-        if (Link::shares_memory && request.length >= tunable::reference_length)
+        if (Link::shares_memory && request.length >= tunable::long_message)
             pool_record_.on_finish(Clock::now(), request.length);
     }
 
@@ -321,10 +321,7 @@ private:
                         sizeof(Tail));
         Frame frame = frame_for(request.traits.kind, request);
         frame.flags |= Frame::by_reference;
-        if (!channel_.send(frame, bytes_of(reference)))
-            return Step::blocked;
-        pool_record_.on_reference();
-        return note_sent(Route::reference);
+        return channel_.send(frame, bytes_of(reference)) ? note_sent(Route::reference) : Step::blocked;
     }
 
     /// Moves past the next request, all of which is on its way.
@@ -337,6 +334,8 @@ private:
             awaited_ = sent_;
         fetches_ += request.fetches() ? 1 : 0;
         references_ += route == Route::reference ? 1 : 0;
+        if (route == Route::reference || route == Route::direct)
+            pool_record_.on_kernel_copy();
         outstanding_.push(request);
         offset_ = 0;
         started_ = false;
@@ -430,7 +429,7 @@ private:
     std::uint32_t offset_ = 0; ///< This much of its payload has been sent or copied.
     RecentRegion<local_use> source_region_;
     std::optional<Placement> response_;
-    PoolRecord pool_record_;
+    PoolRecord pool_record_{two_copies_beat_the_kernels()};
     Downloader downloader_;
 };
 

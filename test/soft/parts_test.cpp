@@ -99,15 +99,15 @@ TEST_CASE("A thread yields as soon as its last yield and its peer's core suggest
 
 TEST_CASE("Long messages go by reference for longer after each stall, until the pool flows", "[parts]") {
     constexpr std::uint32_t length = 1 << 20;
-    PoolRecord record;
+    PoolRecord record(true);
     const auto references_after = [&record](Clock::duration took, bool helped) {
         record.on_start({});
         if (helped)
             record.on_help();
         record.on_finish(Clock::time_point(took), length);
         std::uint32_t count = 0;
-        for (; record.prefers_reference(); ++count)
-            record.on_reference();
+        for (; record.prefers_kernel(); ++count)
+            record.on_kernel_copy();
         return count;
     };
     CHECK(references_after(50us, false) == 0);
@@ -115,9 +115,18 @@ TEST_CASE("Long messages go by reference for longer after each stall, until the 
     CHECK(references_after(50us, true) == 2);
     for (int stall = 0; stall < 100; ++stall)
         references_after(5ms, false);
-    CHECK(references_after(5ms, false) == tunable::most_references_in_a_row);
+    CHECK(references_after(5ms, false) == tunable::most_kernel_copies_in_a_row);
     CHECK(references_after(50us, false) == 0);
     CHECK(references_after(5ms, false) == 1);
+}
+
+TEST_CASE("Where the pool cannot win, the kernel copies every long message", "[parts]") {
+    PoolRecord record(false);
+    CHECK(record.prefers_kernel());
+    record.on_kernel_copy();
+    record.on_start({});
+    record.on_finish(Clock::time_point(1us), 1 << 20);
+    CHECK(record.prefers_kernel());
 }
 
 /// Takes what a link to a stopped peer would, and gives the number of chunks.
