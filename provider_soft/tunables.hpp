@@ -90,8 +90,8 @@ constexpr std::uint32_t lines_claimed_ahead = 64;
 constexpr auto reply_wait = 1us;
 /// A poller that has waited this long for a peer that does not move rings its doorbell.
 constexpr auto stuck_time = 40us;
-/// From this length on the kernel may copy a message. One has stalled in the pool if it took longer than this,
-/// or needed the helper.
+/// From this length on the kernel may copy a message. One has stalled in the pool if it took longer than
+/// this, or needed the helper.
 constexpr std::uint32_t long_message = 32 * kibibyte;
 constexpr auto stall_time = 50us;
 constexpr std::uint32_t stall_bytes_per_ns = 1;

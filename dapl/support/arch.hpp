@@ -56,8 +56,9 @@ inline bool refills_shared_lines_slowly() {
     return is_amd();
 }
 
-/// Whether a pipelined copy in and out of shared memory is faster than cross-memory attach. On a Zen 5 it takes
-/// a third of the time. On a Xeon, whose cores pass lines to each other slowly, it takes up to 2.5 times as long.
+/// Whether a pipelined copy in and out of shared memory is faster than cross-memory attach. On a Zen 5 it
+/// takes a third of the time. On a Xeon, whose cores pass lines to each other slowly, it takes up to 2.5
+/// times as long.
 inline bool two_copies_beat_the_kernels() {
     return is_amd();
 }

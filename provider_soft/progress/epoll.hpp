@@ -19,11 +19,11 @@ inline bool control_epoll(const UniqueFd& set, int operation, int fd, std::uint3
 /// Takes a batch, and leaves any further events for the next call. A negative time is no limit.
 template <class Take>
 void take_epoll_events(const UniqueFd& set, long wait_ms, const Take& take) {
-    std::array<epoll_event, 32> events;
+    std::array<epoll_event, 64> events;
     const long count =
         syscall(SYS_epoll_pwait, long{set.get()}, events.data(), events.size(), wait_ms, nullptr, 0L);
     for (long i = 0; i < count; ++i)
-        take(static_cast<std::uint32_t>(events[i].data.u64));
+        take(static_cast<std::uint32_t>(events[i].data.u64), events[i].events);
 }
 
 } // namespace dapl::soft

@@ -80,14 +80,14 @@ bool Progress::sleep(std::optional<Clock::time_point> until) noexcept {
         until ? std::max<long>(std::chrono::ceil<std::chrono::milliseconds>(*until - Clock::now()).count(), 0)
               : -1;
     bool woken = false;
-    take_epoll_events(alarms_, wait_ms, [&](std::uint32_t entry) {
+    take_epoll_events(alarms_, wait_ms, [&](std::uint32_t entry, std::uint32_t /*events*/) {
         woken = true;
         if (entry == wake_entry) {
             clear_event_fd(wake_.get());
             wake_pending_ = false;
         } else if (entry == sockets_entry) {
-            take_epoll_events(sockets_, 0, [this](std::uint32_t index) {
-                QpSlot& slot = take_socket_event(index);
+            take_epoll_events(sockets_, 0, [this](std::uint32_t index, std::uint32_t events) {
+                QpSlot& slot = take_socket_event(index, events);
                 slot.summoned = true;
                 slot.bit.set();
             });

@@ -1,6 +1,7 @@
 #include "provider_soft/progress/poller.hpp"
 
 #include "dapl/support/courtesy.hpp"
+#include "provider_soft/queues/completion_queue.hpp"
 
 #include <span>
 #include <utility>
@@ -10,24 +11,30 @@ namespace dapl::soft {
 void Poller::add(QpSlot& slot) noexcept {
     const bool alone = members_++ == 0;
     mask_ = (alone ? 0 : mask_) | slot.bit.mask();
-    start_ = first_ = alone ? slot.index : std::min(first_, slot.index);
+    first_ = alone ? slot.index : std::min(first_, slot.index);
     end_ = alone ? slot.index + 1 : std::max(end_, slot.index + 1);
     only_ = end_ - first_ == 1 ? &slot : nullptr;
 }
 
-/// Says whether any link had traffic. The next scan begins after the first that had.
+/// Says whether any link had traffic. It stops at the first completion, so that the consumer deals with each
+/// message while that is in the cache, and the next scan finishes the round before it begins another.
 [[gnu::noinline]] bool Poller::scan(Visit& visit) noexcept {
-    const std::uint32_t start = start_;
     bool found = false;
     const auto serve = [&](QpSlot& slot) {
         if (!slot.belongs_to(&cq_) || !visit_link(slot, visit))
             return true;
-        if (!std::exchange(found, true))
-            start_ = slot.index + 1 == end_ ? first_ : slot.index + 1;
-        return !visit.is_spent();
+        found = true;
+        if (cq_.batch.empty() && !visit.is_spent())
+            return true;
+        resume_ = slot.index + 1;
+        return false;
     };
-    if (queue_pairs_.for_each_ready(start, end_, mask_, serve) && start != first_)
-        queue_pairs_.for_each_ready(first_, start, mask_, serve);
+    const std::uint32_t start = std::exchange(resume_, 0);
+    if (start != 0 && !queue_pairs_.for_each_ready(start, end_, mask_, serve))
+        return true;
+    if (progress_.has_resting_sockets())
+        poll_sockets();
+    queue_pairs_.for_each_ready(first_, end_, mask_, serve);
     return found;
 }
 
@@ -35,7 +42,7 @@ void Poller::add(QpSlot& slot) noexcept {
     if (slot.is_left_to_epoll())
         return Activity::idle;
     count_system_call();
-    const Activity activity = slot.served->serve(visit);
+    const Activity activity = slot.serve(visit);
     if (hot_sockets_ > tunable::sockets_read_blindly && activity != Activity::unfinished)
         progress_.watch_socket(slot);
     return activity;
@@ -132,6 +139,8 @@ Outlook Poller::review_link(QpSlot& slot, Visit& visit, Clock::duration time) no
     if (std::exchange(slot.active, false)) {
         worked_ = true;
         slot.quiet = {};
+        if (hot_sockets_ <= tunable::sockets_read_blindly)
+            progress_.unwatch_socket(slot);
         return {};
     }
     slot.quiet += time;

@@ -24,10 +24,10 @@ public:
     /// Says whether the thread should yield.
     [[gnu::always_inline]] bool poll() noexcept {
         Visit visit{Pace::polling, &cq_};
-        if (progress_.has_resting_sockets()) [[unlikely]]
-            poll_sockets();
         // Most queues have one queue pair, whose poll is a third shorter without the scan.
-        const bool found = only_ != nullptr ? only_->bit.is_set() && visit_link(*only_, visit) : scan(visit);
+        const bool found = only_ != nullptr && !progress_.has_resting_sockets()
+                               ? only_->bit.is_set() && visit_link(*only_, visit)
+                               : scan(visit);
         ++polls_;
         ++polls_in_vain_;
         // A review would hold up the next message of an exchange, so it waits for a pause or for many of
@@ -37,6 +37,8 @@ public:
         return --credit_ <= 0 && review(visit);
     }
 
+    /// Whether the last poll has left links unserved.
+    [[nodiscard]] bool stopped_early() const { return only_ == nullptr && resume_ != 0; }
     /// The poll has a completion to give, whichever thread has made it.
     [[gnu::always_inline]] void note_completion(bool is_receive) noexcept {
         worked_ = true;
@@ -86,7 +88,7 @@ private:
     std::uint64_t mask_ = 0;
     std::uint32_t first_ = 0;
     std::uint32_t end_ = 0;
-    std::uint32_t start_ = 0;
+    std::uint32_t resume_ = 0; ///< The slot after the one at which the last scan stopped, or zero.
     std::int32_t period_ = tunable::review_period;
     std::int32_t credit_ = period_; ///< What is left of it.
     std::uint32_t polls_ = 0;       ///< These three count from the last review.

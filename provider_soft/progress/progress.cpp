@@ -89,8 +89,7 @@ void Progress::detach(QpSlot& slot) noexcept {
     slot.lock.assert_held();
     control_epoll(slot.socket >= 0 ? sockets_ : alarms_, EPOLL_CTL_DEL, std::max(slot.socket, slot.doorbell),
                   0, 0);
-    if (slot.watched_events.exchange(0) != 0)
-        --watched_sockets_;
+    note_unwatched(slot);
     change_duty([&] {
         sockets_attached_ -= slot.socket >= 0 ? 1 : 0;
         slot.served = nullptr;
@@ -156,7 +155,7 @@ bool Progress::heat_unless_attended(QpSlot& slot) noexcept {
 Activity Progress::tend(QpSlot& slot, Visit& visit) noexcept {
     slot.lock.assert_held();
     if (slot.served != nullptr && heat_unless_attended(slot))
-        return slot.served->serve(visit);
+        return slot.serve(visit);
     const Activity activity = rest(slot, visit);
     if (activity == Activity::unfinished && visit.pace != Pace::unattended)
         summon(slot);
@@ -170,14 +169,14 @@ Activity Progress::rest(QpSlot& slot, Visit& visit) noexcept {
         return Activity::idle;
     }
     const Pace pace = std::exchange(visit.pace, std::max(visit.pace, Pace::flushing));
-    Activity activity = slot.is_left_to_epoll() ? Activity::idle : slot.served->serve(visit);
+    Activity activity = slot.is_left_to_epoll() ? Activity::idle : slot.serve(visit);
     if (activity != Activity::unfinished) {
         slot.resting = true;
         slot.bit.clear();
         slot.served->on_rest();
         // What was sent before the peer could see `on_rest` has not been announced.
         if (!slot.is_left_to_epoll())
-            activity = std::max(activity, slot.served->serve(visit));
+            activity = std::max(activity, slot.serve(visit));
     }
     if (activity == Activity::unfinished)
         slot.bit.set();
@@ -194,18 +193,31 @@ void Progress::watch_socket(QpSlot& slot) noexcept {
         return;
     if (slot.watched_events.exchange(events) == 0)
         ++watched_sockets_;
-    control_epoll(sockets_, EPOLL_CTL_MOD, slot.socket, events | EPOLLONESHOT, slot.index);
+    control_epoll(sockets_, EPOLL_CTL_MOD, slot.socket, events | EPOLLRDHUP | EPOLLET, slot.index);
 }
 
-QpSlot& Progress::take_socket_event(std::uint32_t index) noexcept {
+void Progress::unwatch_socket(QpSlot& slot) noexcept {
+    if (note_unwatched(slot))
+        control_epoll(sockets_, EPOLL_CTL_MOD, slot.socket, EPOLLONESHOT, slot.index);
+}
+
+bool Progress::note_unwatched(QpSlot& slot) noexcept {
+    return slot.watched_events != 0 && slot.watched_events.exchange(0) != 0 && (--watched_sockets_, true);
+}
+
+QpSlot& Progress::take_socket_event(std::uint32_t index, std::uint32_t events) noexcept {
     QpSlot& slot = queue_pairs_.at(index);
-    if (slot.watched_events.exchange(0) != 0)
-        --watched_sockets_;
+    slot.readable = true;
+    // Room, or an end behind the data, may get no second edge. Watching anew reports what still holds.
+    if (events != EPOLLIN)
+        note_unwatched(slot);
     return slot;
 }
 
 void Progress::poll_sockets() noexcept {
-    take_epoll_events(sockets_, 0, [this](std::uint32_t index) { schedule(take_socket_event(index)); });
+    take_epoll_events(sockets_, 0, [this](std::uint32_t index, std::uint32_t events) {
+        schedule(take_socket_event(index, events));
+    });
 }
 
 void Progress::publish_duty() noexcept {

@@ -48,8 +48,9 @@ public:
     Activity tend(QpSlot& slot, Visit& visit) noexcept;
     /// Serves the link until nothing is put off, and lets it rest unless the result is `unfinished`.
     Activity rest(QpSlot& slot, Visit& visit) noexcept;
-    /// Has epoll report the link's socket once, if it has one.
+    /// Has epoll report the link's socket, if it has one.
     void watch_socket(QpSlot& slot) noexcept;
+    void unwatch_socket(QpSlot& slot) noexcept;
     void set_awaiting(QpSlot& slot, bool awaiting) noexcept {
         if (slot.awaiting.load(std::memory_order_relaxed) == awaiting)
             return;
@@ -102,7 +103,8 @@ private:
     bool heat_unless_attended(QpSlot& slot) noexcept;
     void trust_caller() noexcept;
     void wake_helper() noexcept;
-    QpSlot& take_socket_event(std::uint32_t index) noexcept;
+    bool note_unwatched(QpSlot& slot) noexcept;
+    QpSlot& take_socket_event(std::uint32_t index, std::uint32_t events) noexcept;
     /// Makes a change to the duty or the listeners, and tells everyone what follows from it.
     template <class Change>
     void change_duty(const Change& change) noexcept {

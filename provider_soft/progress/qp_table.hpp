@@ -39,11 +39,12 @@ struct alignas(line_pair) QpSlot {
     /// `overdue`, and each poll removes that.
     std::atomic<std::uintptr_t> visitor{0};
     static constexpr std::uintptr_t overdue = 1;
-    std::atomic<std::uint32_t> watched_events{0}; ///< What epoll has been asked to report, once.
+    std::atomic<std::uint32_t> watched_events{0}; ///< The edges that epoll will report.
     std::uint32_t index = 0;
     /// These change with `served`. A socket carries the traffic, and a doorbell only wakes.
     int socket = -1;
     int doorbell = -1;
+    std::atomic<bool> readable{false}; ///< Its socket may have input that no further edge will announce.
     std::atomic<bool> deferred{false}; ///< It has work in hand that no arrival may come to resume.
     std::atomic<bool> summoned{false}; ///< The helper is to serve it without waiting for a tick.
     std::atomic<bool> awaiting{false}; ///< It rests, with requests that its peer has yet to deal with.
@@ -55,8 +56,16 @@ struct alignas(line_pair) QpSlot {
     }
     /// It has nothing in hand, and epoll has yet to report its socket, so serving it would be in vain.
     [[nodiscard]] bool is_left_to_epoll() const {
-        return watched_events.load(std::memory_order_relaxed) != 0 &&
-               !deferred.load(std::memory_order_relaxed);
+        return watched_events != 0 && !readable && !deferred.load(std::memory_order_relaxed);
+    }
+    /// Needs the lock. An edge that is taken after `readable` has been cleared sets it again.
+    Activity serve(Visit& visit) {
+        if (readable.load(std::memory_order_relaxed))
+            readable = false;
+        const Activity activity = served->serve(visit);
+        if (activity == Activity::unfinished && socket >= 0)
+            readable = true;
+        return activity;
     }
     [[nodiscard]] bool is_polled_by_another_thread() const {
         const std::uintptr_t thread = visitor.load(std::memory_order_relaxed) & ~overdue;

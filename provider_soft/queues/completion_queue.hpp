@@ -4,6 +4,7 @@
 #include "dapl/transport/device.hpp"
 #include "provider_soft/progress/poller.hpp"
 #include "provider_soft/queues/wqe.hpp"
+#include "provider_soft/tcp/stream_buffer.hpp"
 
 namespace dapl::soft {
 
@@ -24,6 +25,8 @@ public:
     [[nodiscard]] bool has_listener() const { return listened_to_; }
 
     Poller& poller() { return poller_; }
+    /// For the TCP links that receive on it, which one thread is likely to serve. Needs the control mutex.
+    SpareBuffers& spare_buffers() { return spares_ ? *spares_ : spares_.emplace(); }
 
     [[gnu::always_inline]] transport::Polled poll() noexcept {
         const bool yields = poller_.poll();
@@ -32,7 +35,7 @@ public:
         if (batch.empty())
             return yields ? transport::Polled::nothing_for_long : transport::Polled::nothing;
         poller_.note_completion(batch.first()->traits.kind == Frame::Kind{});
-        return transport::Polled::all;
+        return poller_.stopped_early() ? transport::Polled::part : transport::Polled::all;
     }
 
     /// Takes completed work from a queue pair whose lock the caller holds. A poll's own finds go straight to
@@ -64,6 +67,7 @@ private:
     std::atomic<bool> listened_to_{false};
     Progress& progress_;
     UniqueFd notification_;
+    std::optional<SpareBuffers> spares_;
 };
 
 } // namespace dapl::soft

@@ -1,7 +1,7 @@
 // Whether a long message should go through the pool or by the kernel's copy.
 //
-// The pool takes two pipelined copies, which on some processors are faster than the kernel's one. But it needs
-// both ends to keep turning, and the kernel's copy needs only one of them, once.
+// The pool takes two pipelined copies, which on some processors are faster than the kernel's one. But it
+// needs both ends to keep turning, and the kernel's copy needs only one of them, once.
 #pragma once
 
 #include "provider_soft/tunables.hpp"

@@ -303,8 +303,8 @@ private:
             return false;
         }
         if constexpr (Link::shares_memory) {
-            // Waking us, or asking for the kernel's copy, costs the peer more than copying by itself would. It
-            // may do so only in regions, since a window's key can die at the peer's own word.
+            // Waking us, or asking for the kernel's copy, costs the peer more than copying by itself would.
+            // It may do so only in regions, since a window's key can die at the peer's own word.
             const bool is_region = (key->access & local_use) != 0;
             if (is_region && (pace == Pace::unattended || (frame.flags & Frame::by_reference) != 0))
                 channel_.link.cross_memory().grant(frame.key, *key);

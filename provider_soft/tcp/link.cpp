@@ -46,9 +46,7 @@ bool is_within_host(int socket) {
 
 TcpLink::TcpLink(Setup setup)
     : socket_(std::move(setup.socket)), silence_limit_(setup.silence_limit),
-      within_host_(is_within_host(socket())),
-      out_(std::make_unique_for_overwrite<std::byte[]>(tunable::stream_buffer)),
-      in_(std::make_unique_for_overwrite<std::byte[]>(tunable::stream_buffer + 1)) {
+      within_host_(is_within_host(socket())), out_(setup.spares->front()), in_(setup.spares->back()) {
     send_without_delay(socket());
     transport::limit_silence(socket(), silence_limit_, transport::Traffic::bulk);
 }
@@ -60,13 +58,13 @@ void TcpLink::note_error(int error) noexcept {
 
 std::size_t TcpLink::write_out(ConstBytes payload, int flags) noexcept {
     const long all_flags = flags | MSG_DONTWAIT | MSG_NOSIGNAL;
-    const std::size_t waiting = out_end_ - out_start_;
+    const std::size_t waiting = out_.size();
     long sent = 0;
     if (payload.empty()) {
-        sent = syscall(SYS_sendto, long{socket()}, &out_[out_start_], waiting, all_flags, nullptr, 0L);
+        sent = syscall(SYS_sendto, long{socket()}, out_.data(), waiting, all_flags, nullptr, 0L);
     } else {
         std::array<iovec, 2> pieces{
-            {{out_.get() + out_start_, waiting}, {const_cast<std::byte*>(payload.data()), payload.size()}}};
+            {{out_.data(), waiting}, {const_cast<std::byte*>(payload.data()), payload.size()}}};
         const msghdr message{nullptr, 0, pieces.data(), pieces.size(), nullptr, 0, 0};
         sent = syscall(SYS_sendmsg, long{socket()}, &message, all_flags);
     }
@@ -83,11 +81,10 @@ std::size_t TcpLink::write_out(ConstBytes payload, int flags) noexcept {
     buffered_requests_ = 0;
     full_ = count < waiting + payload.size();
     bytes_written_ += count;
-    if (count < waiting) {
-        out_start_ += static_cast<std::uint32_t>(count);
+    out_.remove(static_cast<std::uint32_t>(std::min(count, waiting)));
+    out_.release_if_empty();
+    if (count < waiting)
         return 0;
-    }
-    out_start_ = out_end_ = 0;
     buffered_others_ = false;
     if (std::exchange(written_, framed_).all != framed_.all) {
         count_written_at_ = bytes_written_ - (count - waiting);
@@ -97,7 +94,7 @@ std::size_t TcpLink::write_out(ConstBytes payload, int flags) noexcept {
 }
 
 void TcpLink::flush(Pace pace, std::uint32_t in_flight) noexcept {
-    if (out_start_ != out_end_) {
+    if (out_.size() != 0) {
         const bool follows_many = in_flight >= buffered_requests_ + tunable::cork_after;
         const bool corks =
             follows_many && polls_promptly_ && pace == Pace::polling && !buffered_others_ && !full_;
@@ -120,14 +117,14 @@ std::optional<std::uint32_t> TcpLink::send(Frame frame, ConstBytes payload) noex
         frame.size = static_cast<std::uint32_t>(
             std::min<std::size_t>(payload.size(), tunable::largest_stream_payload));
         const bool copied = frame.size <= tunable::buffered_payload;
-        if (tunable::stream_buffer - out_end_ < sizeof frame + (copied ? frame.size : 0)) {
+        if (out_.room() < sizeof frame + (copied ? frame.size : 0)) {
             write_out({});
             refused_ = full_;
             if (refused_)
                 return std::nullopt;
         }
-        std::memcpy(&out_[out_end_], &frame, sizeof frame);
-        out_end_ += sizeof frame;
+        std::memcpy(out_.end(), &frame, sizeof frame);
+        out_.add(sizeof frame);
         framed_ = {frame.accepted, frame.accepted - unawaited_};
         if (frame.is_request()) {
             ++buffered_requests_;
@@ -139,8 +136,8 @@ std::optional<std::uint32_t> TcpLink::send(Frame frame, ConstBytes payload) noex
         }
         if (copied) {
             // GCC 12's std::ranges::copy moves a const source one byte at a time.
-            std::copy_n(payload.data(), frame.size, out_.get() + out_end_);
-            out_end_ += frame.size;
+            std::copy_n(payload.data(), frame.size, out_.end());
+            out_.add(frame.size);
             return frame.size;
         }
         owed_ = frame.size;
@@ -174,17 +171,14 @@ std::size_t TcpLink::read_in(Bytes direct) noexcept {
     if (!may_read_ || ended_)
         return 0;
     // What is left here is less than a header and a short payload.
-    if (in_start_ != 0) {
-        std::memmove(in_.get(), &in_[in_start_], buffered());
-        in_end_ -= std::exchange(in_start_, 0);
-    }
-    const std::size_t room = tunable::stream_buffer - in_end_;
+    in_.compact();
+    std::byte* const end = in_.end();
+    const std::size_t room = in_.room();
     long got = 0;
     if (direct.empty()) {
-        got =
-            syscall(SYS_recvfrom, long{socket()}, &in_[in_end_], room, long{MSG_DONTWAIT}, nullptr, nullptr);
+        got = syscall(SYS_recvfrom, long{socket()}, end, room, long{MSG_DONTWAIT}, nullptr, nullptr);
     } else {
-        std::array<iovec, 2> pieces{{{direct.data(), direct.size()}, {in_.get(), room}}};
+        std::array<iovec, 2> pieces{{{direct.data(), direct.size()}, {end, room}}};
         msghdr message{nullptr, 0, pieces.data(), pieces.size(), nullptr, 0, 0};
         got = syscall(SYS_recvmsg, long{socket()}, &message, long{MSG_DONTWAIT});
     }
@@ -200,41 +194,43 @@ std::size_t TcpLink::read_in(Bytes direct) noexcept {
     const auto count = static_cast<std::size_t>(got);
     may_read_ = count == direct.size() + room;
     const std::size_t placed = std::min(count, direct.size());
-    in_end_ += static_cast<std::uint32_t>(count - placed);
+    in_.add(static_cast<std::uint32_t>(count - placed));
     return placed;
 }
 
 bool TcpLink::next_frame(Frame& frame) noexcept {
     const auto has_frame = [&] {
-        if (buffered() < sizeof frame)
+        if (in_.size() < sizeof frame)
             return false;
-        std::memcpy(&frame, &in_[in_start_], sizeof frame);
-        return frame.size > short_payload || buffered() >= sizeof frame + frame.size;
+        std::memcpy(&frame, in_.data(), sizeof frame);
+        return frame.size > short_payload || in_.size() >= sizeof frame + frame.size;
     };
-    if (!has_frame() && (read_in({}), !has_frame()))
+    if (!has_frame() && (read_in({}), !has_frame())) {
+        in_.release_if_empty();
         return false;
-    in_start_ += sizeof frame;
+    }
+    in_.remove(sizeof frame);
     unread_ = frame.size;
     peer_accepted_ = frame.accepted;
     return true;
 }
 
 std::size_t TcpLink::read(Bytes into) noexcept {
-    if (buffered() == 0 && into.size() > tunable::buffered_payload) {
+    if (in_.size() == 0 && into.size() > tunable::buffered_payload) {
         const std::size_t count = read_in(into);
         unread_ -= static_cast<std::uint32_t>(count);
         return count;
     }
     const std::size_t count = skip(into.size());
-    std::memcpy(into.data(), &in_[in_start_ - count], count);
+    std::memcpy(into.data(), in_.data() - count, count);
     return count;
 }
 
 std::size_t TcpLink::skip(std::size_t size) noexcept {
-    if (buffered() == 0)
+    if (in_.size() == 0)
         read_in({});
-    const auto count = static_cast<std::uint32_t>(std::min<std::size_t>(size, buffered()));
-    in_start_ += count;
+    const auto count = static_cast<std::uint32_t>(std::min<std::size_t>(size, in_.size()));
+    in_.remove(count);
     unread_ -= count;
     return count;
 }
@@ -289,10 +285,12 @@ void TcpLink::close(const Frame& goodbye) noexcept {
 bool TcpLink::drained() noexcept {
     // Closing with unread input would reset the connection, and drop what we have yet to deliver. With this
     // flag the kernel discards it, and never touches the buffer.
+    in_.remove(in_.size());
+    in_.release_if_empty();
     int unread = 0;
     ioctl(socket(), SIOCINQ, &unread);
     for (long count = 1; unread > 0 && count > 0; unread -= static_cast<int>(count))
-        count = syscall(SYS_recvfrom, long{socket()}, in_.get(), std::size_t{tunable::stream_buffer},
+        count = syscall(SYS_recvfrom, long{socket()}, in_.data(), std::size_t{tunable::stream_buffer},
                         long{MSG_DONTWAIT | MSG_TRUNC}, nullptr, nullptr);
     return true;
 }

@@ -4,10 +4,9 @@
 
 #include "dapl/transport/own_socket.hpp"
 #include "provider_soft/progress/served.hpp"
-#include "provider_soft/tunables.hpp"
+#include "provider_soft/tcp/stream_buffer.hpp"
 #include "provider_soft/wire.hpp"
 
-#include <memory>
 #include <optional>
 
 namespace dapl::soft {
@@ -26,6 +25,7 @@ public:
     struct Setup {
         UniqueFd socket;
         std::chrono::milliseconds silence_limit;
+        SpareBuffers* spares = nullptr; ///< Session::create fills this in.
     };
 
     explicit TcpLink(Setup setup);
@@ -39,13 +39,13 @@ public:
     std::optional<std::uint32_t> send(Frame frame, ConstBytes payload) noexcept;
     [[nodiscard]] bool mid_frame() const { return owed_ != 0; }
     void flush(Pace pace, std::uint32_t in_flight) noexcept;
-    [[nodiscard]] bool has_unsent() const { return out_start_ != out_end_ || mid_frame(); }
+    [[nodiscard]] bool has_unsent() const { return out_.size() != 0 || mid_frame(); }
     /// Whether something waits for room in the socket.
     [[nodiscard]] bool awaits_room() const { return full_ || refused_ || mid_frame(); }
     [[nodiscard]] static bool owes_doorbell() { return false; }
     /// Whether anything has been put off, or is waiting for room.
     [[nodiscard]] bool has_deferred(std::uint32_t accepted) const {
-        return has_unsent() || corked_in_kernel_ || !is_settled(accepted) || buffered() != 0;
+        return has_unsent() || corked_in_kernel_ || !is_settled(accepted) || in_.size() != 0;
     }
 
     // ---- Receiving
@@ -61,13 +61,11 @@ public:
     }
     bool next_frame(Frame& frame) noexcept;
     /// The rest of the frame's payload if all of it is here, as a short one always is; else null.
-    [[nodiscard]] const std::byte* payload() const {
-        return unread_ <= buffered() ? &in_[in_start_] : nullptr;
-    }
+    [[nodiscard]] const std::byte* payload() const { return unread_ <= in_.size() ? in_.data() : nullptr; }
     std::size_t read(Bytes into) noexcept;
     std::size_t skip(std::size_t size) noexcept;
     /// Skips what is left of the payload, which is all here.
-    void end_frame() noexcept { in_start_ += std::exchange(unread_, 0); }
+    void end_frame() noexcept { in_.remove(std::exchange(unread_, 0)); }
     /// A request with these flags has been carried out, and has brought the count to this.
     void note_accepted(std::uint8_t flags, std::uint32_t accepted) {
         unawaited_ += (flags & Frame::unawaited) != 0 ? 1 : 0;
@@ -102,7 +100,6 @@ public:
     [[nodiscard]] bool drained() noexcept;
 
 private:
-    [[nodiscard]] std::uint32_t buffered() const { return in_end_ - in_start_; }
     /// Whether the peer needs no frame to tell it this count.
     [[nodiscard]] bool is_settled(std::uint32_t accepted) const {
         return accepted == written_.all || accepted == lazy_until_;
@@ -119,9 +116,7 @@ private:
     const std::chrono::milliseconds silence_limit_;
     const bool within_host_;
 
-    std::unique_ptr<std::byte[]> out_;
-    std::uint32_t out_start_ = 0;
-    std::uint32_t out_end_ = 0;
+    StreamBuffer out_;
     std::uint32_t owed_ = 0; ///< Of the payload of a frame that is half out.
     std::uint32_t buffered_requests_ = 0;
     bool buffered_others_ = false; ///< Frames that are never corked.
@@ -148,9 +143,7 @@ private:
     Count at_post_;                ///< The count in our last request.
     bool takes_turns_ = false;     ///< That request followed one turn of the peer's.
 
-    std::unique_ptr<std::byte[]> in_;
-    std::uint32_t in_start_ = 0;
-    std::uint32_t in_end_ = 0;
+    StreamBuffer in_;
     std::uint32_t unread_ = 0; ///< Of the present frame's payload.
     std::uint32_t peer_accepted_ = 0;
     bool may_read_ = true;

@@ -1,14 +1,14 @@
 #include "tools/ompi_btl/adapter.hpp"
 
+#include "dapl/support/text_file.hpp"
 #include "tools/common/handshake.hpp"
 #include "tools/ompi_btl/open_mpi.hpp"
 
 #include <arpa/inet.h>
+#include <boost/algorithm/string/split.hpp>
 #include <cstdlib>
-#include <fstream>
 #include <ifaddrs.h>
 #include <net/if.h>
-#include <sstream>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -193,8 +193,10 @@ Adapters::Adapters(const std::string& names, std::size_t job_size) : job_size_(j
 }
 
 void Adapters::open_named(const std::string& names) {
-    std::istringstream list(names);
-    for (std::string name; std::getline(list, name, ',');) {
+    std::vector<std::string> list;
+    for (const std::string& name : boost::split(list, names, [](char c) { return c == ','; })) {
+        if (name.empty())
+            continue;
         const std::string used = tools::usable_handshake(name);
         if (used != name && OPAL_PROC_MY_NAME.vpid == 0)
             opal_output(0, "btl dapl: %s", tools::handshake_notice(used).c_str());
@@ -292,7 +294,7 @@ std::size_t locked_memory_limit() {
 
 std::uint64_t this_place() {
     std::string boot;
-    std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+    for_each_line("/proc/sys/kernel/random/boot_id", [&](const char* line) { return boot = line, false; });
     struct stat network_namespace {};
     if (boot.empty() || stat("/proc/self/ns/net", &network_namespace) != 0)
         boot = opal_process_info.nodename;

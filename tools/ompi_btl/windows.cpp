@@ -1,13 +1,12 @@
 #include "tools/ompi_btl/windows.hpp"
 
+#include "dapl/support/log.hpp"
 #include "tools/ompi_btl/attachments.hpp"
 #include "tools/ompi_btl/osc_rdma.h"
 
 #include <mpi.h>
 #include <ompi/constants.h>
 #include <opal/runtime/opal_progress.h>
-
-#include <sstream>
 
 namespace dapl::btl {
 namespace {
@@ -228,10 +227,9 @@ Keys Windows::keys_for(Peer& peer, const Keys& window, const Query& access) {
                                  : look_up(peer, window.dynamic_window, access.address, access.length);
     if (found.length != 0 || (is_fault_tolerant() && peer.is_lost))
         return found.keys;
-    std::ostringstream text;
-    text << "MPI_ERR_RMA_RANGE: " << describe(peer) << " has detached the " << access.length << " bytes at 0x"
-         << std::hex << access.address << " while they were in use";
-    throw std::runtime_error(text.str());
+    throw std::runtime_error(concat("MPI_ERR_RMA_RANGE: ", describe(peer), " has detached the ",
+                                    access.length, " bytes at ", hex(access.address),
+                                    " while they were in use"));
 }
 
 Attachment Windows::answer_search(const Query& query) {
