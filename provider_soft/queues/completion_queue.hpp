@@ -29,13 +29,15 @@ public:
     SpareBuffers& spare_buffers() { return spares_ ? *spares_ : spares_.emplace(); }
 
     [[gnu::always_inline]] transport::Polled poll() noexcept {
-        const bool yields = poller_.poll();
-        if (has_backlog_.load(std::memory_order_relaxed)) [[unlikely]]
+        // What has completed already comes first, since serving a link may cost a system call.
+        const bool serves = !has_backlog_.load(std::memory_order_relaxed);
+        const bool yields = serves && poller_.poll();
+        if (has_backlog_.load(std::memory_order_relaxed))
             take_backlog();
         if (batch.empty())
             return yields ? transport::Polled::nothing_for_long : transport::Polled::nothing;
         poller_.note_completion(batch.first()->traits.kind == Frame::Kind{});
-        return poller_.stopped_early() ? transport::Polled::part : transport::Polled::all;
+        return !serves || poller_.stopped_early() ? transport::Polled::part : transport::Polled::all;
     }
 
     /// Takes completed work from a queue pair whose lock the caller holds. A poll's own finds go straight to

@@ -330,7 +330,7 @@ private:
         request.traits.route = route;
         request.traits.awaits_response = route == Route::frames && request.fetches();
         request.number = is_seen_by_peer(route) ? ++sent_ : sent_;
-        if (request.is_one_sided() || request.is_signalled())
+        if (!request.traits.awaits_response && (request.is_one_sided() || request.is_signalled()))
             awaited_ = sent_;
         fetches_ += request.fetches() ? 1 : 0;
         references_ += route == Route::reference ? 1 : 0;
