@@ -5,7 +5,7 @@ add_library(dapl_soft_links OBJECT
     memory/unmapping.cpp
     progress/helper.cpp progress/poller.cpp progress/progress.cpp progress/qp_table.cpp
     queues/completion_queue.cpp queues/queue_pair.cpp queues/shared_receive_queue.cpp
-    rc/channel.cpp rc/reference_copy.cpp rc/reliable_qp.cpp rc/session.cpp
+    rc/channel.cpp rc/reliable_qp.cpp rc/session.cpp
     shm/bulk_pool.cpp shm/cross_memory.cpp shm/doorbell.cpp shm/link.cpp shm/link_regions.cpp shm/segments.cpp
     tcp/link.cpp ud/datagram_qp.cpp)
 dapl_data_path(dapl_soft_links)

@@ -91,7 +91,6 @@ struct Resources {
     SharedRegion::Numbers shared_regions{0};
     std::uint32_t last_qp_number = random_word();
     Progress progress;
-    bool helper_started = false;
     Unmapping unmapping{keys, progress.queue_pairs()};
 };
 
@@ -154,10 +153,9 @@ public:
                 throw Error(Fault::bad_argument, "DAT_IB_PEER_KEY must be 64 hexadecimal digits");
         }
         // Later endpoints leave the review to their handshake, which has to wait anyway.
-        if (!resources_.helper_started)
+        if (!resources_.progress.has_started())
             resources_.adapter.seccomp.review();
         resources_.progress.start();
-        resources_.helper_started = true;
         if (++resources_.last_qp_number == 0)
             ++resources_.last_qp_number;
         const QpContext context{resources_.progress, resources_.adapter.statistics, resources_.keys, this,

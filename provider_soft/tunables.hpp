@@ -86,8 +86,6 @@ constexpr unsigned frames_per_serve = 16;
 /// A writer takes the ring's lines this far ahead, which hides their transfer. Between far cores that makes a
 /// stream of 8 B 1.3 times as fast, and one of 256 B over 3 times.
 constexpr std::uint32_t lines_claimed_ahead = 64;
-/// How long a poll leaves the peer's count alone in the hope of a reply, which saves a cache line's transfer.
-constexpr auto reply_wait = 1us;
 /// A poller that has waited this long for a peer that does not move rings its doorbell.
 constexpr auto stuck_time = 40us;
 /// From this length on the kernel may copy a message. One has stalled in the pool if it took longer than
@@ -121,7 +119,8 @@ constexpr std::uint32_t stream_buffer = 64 * kibibyte;
 constexpr std::uint32_t buffered_payload = 16 * kibibyte;
 /// Bounds how long a response or an acknowledgement waits behind a long message.
 constexpr std::uint32_t largest_stream_payload = 1024 * kibibyte;
-/// One awaited read in so many asks the kernel on which core the peer has sent.
+/// One awaited read in so many asks the kernel on which core the peer has sent. Knowing that makes eight
+/// polling processes on two cores twice as fast.
 constexpr unsigned reads_per_core_check = 8;
 /// With this many requests on their way, further short ones are corked to share a system call.
 constexpr std::uint32_t cork_after = 4;

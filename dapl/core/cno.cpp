@@ -213,11 +213,6 @@ void Cno::detach(Header& evd, bool freed) noexcept {
     }
 }
 
-void Cno::release_one(DAT_EVD_HANDLE evd) noexcept {
-    lock().assert_held();
-    waiters_->release(evd);
-}
-
 void Cno::call_agent(DAT_EVD_HANDLE evd) noexcept {
     if (!agent_armed_ || agent_.proxy_agent_func == nullptr)
         return;
@@ -254,7 +249,7 @@ void Cno::set_triggered(bool triggered) noexcept {
 void Cno::offer_trigger(DAT_EVD_HANDLE evd) noexcept {
     lock().assert_held();
     if (waiters_ != nullptr)
-        release_one(evd);
+        waiters_->release(evd);
     else
         set_triggered(true);
 }
@@ -268,7 +263,7 @@ void Cno::trigger(DAT_EVD_HANDLE evd) noexcept {
 
 void Cno::release_waiters() noexcept {
     while (waiters_ != nullptr)
-        release_one(DAT_HANDLE_NULL);
+        waiters_->release(DAT_HANDLE_NULL);
 }
 
 DAT_EVD_HANDLE Cno::take_trigger() {

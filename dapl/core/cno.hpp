@@ -81,7 +81,6 @@ private:
 
     // These need the lock.
     void offer_trigger(DAT_EVD_HANDLE evd) noexcept;
-    void release_one(DAT_EVD_HANDLE evd) noexcept;
     void call_agent(DAT_EVD_HANDLE evd) noexcept;
     void set_triggered(bool triggered) noexcept;
 
@@ -93,8 +92,8 @@ private:
     Sleeper* waiters_ = nullptr;
     std::vector<Member> members_; ///< The first `sources_` of them have a completion queue.
     std::size_t sources_ = 0;
-    std::size_t next_source_ =
-        0;                      ///< Each visit starts where the last stopped, so a busy EVD starves no other.
+    /// Each visit starts where the last stopped, so a busy EVD starves no other.
+    std::size_t next_source_ = 0;
     std::uint64_t changes_ = 0; ///< Of `members_`.
     std::atomic<int> listeners_{0};
     UniqueFd fd_;

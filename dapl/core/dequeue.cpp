@@ -30,7 +30,7 @@ Delivery Evd::complete(const Completion& completion, QueuedEvent& queued) noexce
         return Delivery::notifying;
     }
     if (WorkQueue* queue =
-            (work->traits & Work::shared) != 0 ? srq_receivers_.find(completion.qp_number) : work->queue)
+            (work->traits & Work::shared) != 0 ? srq_receiver(completion.qp_number) : work->queue)
         return queue->complete(completion, *work, queued);
     SharedBuffer::completed(*work).release();
     return Delivery::none;
@@ -129,7 +129,7 @@ void Evd::add_early_events(const std::vector<QueuedEvent>& events) noexcept {
     const Completion oldest = transport::oldest_completion(*evd.cq_);
     Work* const work = work_of(oldest);
     WorkQueue* const queue = is_plain_success(oldest) && work->traits == Work::shared
-                                 ? evd.srq_receivers_.find(oldest.qp_number)
+                                 ? evd.srq_receiver(oldest.qp_number)
                                  : nullptr;
     if (queue == nullptr || !queue->is_plain())
         return dequeue_any(header, event);

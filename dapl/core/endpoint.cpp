@@ -89,7 +89,7 @@ std::unique_ptr<transport::Qp> Endpoint::create_qp(const EndpointSetup& setup,
         qp->open();
         if (setup.srq != nullptr) {
             const std::lock_guard lock(receive_evd.lock());
-            receive_evd.srq_receivers().add(qp->number(), receives);
+            receive_evd.srq_receivers()[qp->number()] = &receives;
         }
     } catch (...) {
         qp->close();
@@ -280,7 +280,7 @@ void Endpoint::destroy_qp(Outstanding outstanding) noexcept {
         qp_.reset();
         request_evd.collect_all();
         receive_evd.collect_all();
-        receive_evd.srq_receivers().remove(number);
+        receive_evd.srq_receivers().erase(number);
         requests.qp = receives.qp = nullptr;
         for (WorkQueue* queue : {&requests, &receives})
             while (!queue->idle())

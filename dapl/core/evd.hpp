@@ -5,7 +5,9 @@
 #pragma once
 
 #include "dapl/core/cno.hpp"
-#include "dapl/core/srq_receivers.hpp"
+#include "dapl/core/work_queue.hpp"
+
+#include <unordered_map>
 
 namespace dapl::core {
 
@@ -16,6 +18,8 @@ public:
     static constexpr DAT_RETURN_SUBTYPE invalid_handle = DAT_INVALID_HANDLE1;
 
     enum class Role { consumer, async, sink };
+    /// The receive queues of its endpoints that take their buffers from an SRQ, by queue pair number.
+    using SrqReceivers = std::unordered_map<std::uint32_t, WorkQueue*>;
 
     /// One queue of one endpoint feeding this EVD. It sets room aside for everything that the queue can
     /// flush.
@@ -109,6 +113,11 @@ private:
 
     // The rest needs the lock.
 
+    /// Null if it has gone.
+    [[nodiscard]] WorkQueue* srq_receiver(std::uint32_t qp_number) const {
+        const auto found = srq_receivers_.find(qp_number);
+        return found == srq_receivers_.end() ? nullptr : found->second;
+    }
     /// Makes the ring's next slot its last event.
     void commit(QueuedEvent& slot) noexcept;
     void push(const DAT_EVENT& event) noexcept;

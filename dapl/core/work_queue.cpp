@@ -62,24 +62,13 @@ DAT_IB_EXT_TYPE extension_type_of(unsigned operation) {
 } // namespace
 
 void WorkQueue::restart(Slots slots, int segments, DAT_COMPLETION_FLAGS flags, bool exact_flush) noexcept {
-    namespace send_flag = transport::send_flag;
     slots_ = std::move(slots);
     max_segments_ = static_cast<std::uint32_t>(segments);
     until_signal_ = signal_interval_ = exact_flush ? std::max((depth() + 1) / 2, 1U) : 1;
     markers_ = hidden_completed_ = hidden_posted_ = 0;
     discarding = failed = false;
     set_mode(Mode::refusing);
-
-    for (unsigned given = 0; given < effects_.size(); ++given) {
-        const auto has = [given](unsigned flag) { return (given & flag) != 0; };
-        const bool suppress = has(DAT_COMPLETION_SUPPRESS_FLAG);
-        // UNSIGNALLED counts only on an endpoint that is configured for it.
-        const bool quiet = has(flags & DAT_COMPLETION_UNSIGNALLED_FLAG);
-        effects_[given] = {(suppress ? Work::suppressed : 0) | (quiet ? Work::quiet : 0),
-                           (suppress ? 0 : send_flag::signalled) |
-                               (has(DAT_COMPLETION_SOLICITED_WAIT_FLAG) ? send_flag::solicited : 0) |
-                               (has(DAT_COMPLETION_BARRIER_FENCE_FLAG) ? send_flag::fence : 0)};
-    }
+    quiet_flag_ = flags & DAT_COMPLETION_UNSIGNALLED_FLAG;
 
     Work* const first = &slots_.work[0];
     *first = {.ep = ep_, .next = first, .queue = this};

@@ -119,21 +119,24 @@ public:
 
     /// Also gives the flags for the transport.
     [[gnu::always_inline]] Work& add_request(const Post& post, std::uint32_t& send_flags) noexcept {
+        namespace flag = transport::send_flag;
         Work& work = add(post, post.operation > DAT_DTO_RECEIVE ? Work::unusual : 0);
         if (post.operation == DAT_DTO_BIND_MW)
             work.bind = post.bind;
-        send_flags = transport::send_flag::signalled;
+        send_flags = flag::signalled;
         if (post.flags != 0) {
-            const Effect& effect = effects_[post.flags % effects_.size()];
-            work.traits |= effect.traits;
-            send_flags = effect.send_flags;
-            if ((effect.traits & Work::suppressed) != 0) {
+            work.traits |= (post.flags & quiet_flag_) != 0 ? Work::quiet : 0;
+            send_flags |= ((post.flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG) != 0 ? flag::solicited : 0) |
+                          ((post.flags & DAT_COMPLETION_BARRIER_FENCE_FLAG) != 0 ? flag::fence : 0);
+            if ((post.flags & DAT_COMPLETION_SUPPRESS_FLAG) != 0) {
+                work.traits |= Work::suppressed;
                 // Slots come back only with a completion, and so do the regions that a bind holds.
-                if (post.operation != DAT_DTO_BIND_MW && --until_signal_ != 0) [[likely]]
+                if (post.operation != DAT_DTO_BIND_MW && --until_signal_ != 0) [[likely]] {
+                    send_flags &= ~flag::signalled;
                     return work;
+                }
                 ++hidden_posted_;
                 work.traits |= Work::hidden;
-                send_flags |= transport::send_flag::signalled;
             }
         }
         until_signal_ = signal_interval_;
@@ -144,8 +147,8 @@ public:
     [[gnu::always_inline]] int post_receive(const Post& post, std::span<const transport::Segment> segments,
                                             std::uint32_t traits) noexcept {
         Work& work = add(post, traits);
-        if (post.flags != 0) [[unlikely]]
-            work.traits |= effects_[post.flags & DAT_COMPLETION_UNSIGNALLED_FLAG].traits;
+        if (post.flags != 0 && (post.flags & quiet_flag_) != 0) [[unlikely]]
+            work.traits |= Work::quiet;
         return transport::post_receive(*qp, id_of(work), segments.data(),
                                        static_cast<std::uint32_t>(segments.size()));
     }
@@ -168,12 +171,6 @@ public:
     DAT_RETURN refusal = 0;
 
 private:
-    /// What a combination of DAT's completion flags comes to.
-    struct Effect {
-        std::uint32_t traits;
-        std::uint32_t send_flags;
-    };
-
     [[gnu::always_inline]] Work& add(const Post& post, std::uint32_t traits) noexcept {
         lock_.assert_held();
         Work& work = *std::exchange(tail_, tail_->next);
@@ -190,7 +187,7 @@ private:
     Work* tail_ = nullptr;
     std::uint32_t until_signal_ = 1;
     std::uint32_t signal_interval_ = 1; ///< At least one request in so many is signalled.
-    std::array<Effect, 16> effects_{};
+    unsigned quiet_flag_ = 0; ///< UNSIGNALLED, which counts only on an endpoint that is configured for it.
 
 public:
     Tallies posted{};

@@ -2,6 +2,7 @@
 
 #include "dapl/support/log.hpp"
 #include "dapl/transport/error.hpp"
+#include "dapl/transport/passing_files.hpp"
 
 #include <algorithm>
 #include <array>
@@ -17,9 +18,6 @@ namespace dapl::transport {
 namespace {
 
 using namespace std::chrono_literals;
-
-constexpr std::size_t most_descriptors = 4;
-using ControlSpace = std::array<std::uint64_t, CMSG_SPACE(most_descriptors * sizeof(int)) / 8>;
 
 void enable(int socket, int level, int option) {
     const int on = 1;
@@ -151,30 +149,16 @@ int Conversation::read_available() {
 }
 
 ssize_t Conversation::read_piece(std::span<std::byte> room) {
-    ControlSpace control{};
-    iovec piece{room.data(), room.size()};
-    msghdr header{nullptr, 0, &piece, 1, control.data(), sizeof control, 0};
-    const ssize_t got = recvmsg(fd(), &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-    if (got <= 0)
-        return got;
-
-    const cmsghdr* attached = CMSG_FIRSTHDR(&header);
-    if (attached != nullptr && attached->cmsg_level == SOL_SOCKET && attached->cmsg_type == SCM_RIGHTS) {
-        std::array<int, most_descriptors> numbers{};
-        const std::size_t bytes = std::min(attached->cmsg_len - CMSG_LEN(0), sizeof numbers);
-        std::memcpy(numbers.data(), CMSG_DATA(attached), bytes);
-        std::array<UniqueFd, most_descriptors> owned;
-        for (std::size_t i = 0; i < bytes / sizeof(int); ++i)
-            owned[i].reset(numbers[i]);
-        try {
-            for (UniqueFd& descriptor : owned)
-                if (descriptor && descriptors_.size() < most_descriptors)
-                    descriptors_.push_back(std::move(descriptor));
-        } catch (const std::bad_alloc&) {
-            // The message then lacks them, as it does when the process is out of descriptors.
-        }
+    std::array<UniqueFd, most_passed_files> files;
+    const long count = receive_with_files(fd(), room, files);
+    try {
+        for (UniqueFd& file : files)
+            if (file && descriptors_.size() < files.size())
+                descriptors_.push_back(std::move(file));
+    } catch (const std::bad_alloc&) {
+        // The message then lacks them, as it does when the process is out of descriptors.
     }
-    return got;
+    return count;
 }
 
 void Conversation::finish(int error) {
@@ -184,20 +168,8 @@ void Conversation::finish(int error) {
 }
 
 bool Conversation::send(std::span<const std::byte> message, std::span<const int> descriptors) {
-    ControlSpace control{};
-    iovec piece{const_cast<std::byte*>(message.data()), message.size()};
-    msghdr header{nullptr, 0, &piece, 1, nullptr, 0, 0};
-    if (!descriptors.empty()) {
-        header.msg_control = control.data();
-        header.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
-        cmsghdr* attached = CMSG_FIRSTHDR(&header);
-        attached->cmsg_len = CMSG_LEN(descriptors.size_bytes());
-        attached->cmsg_level = SOL_SOCKET;
-        attached->cmsg_type = SCM_RIGHTS;
-        std::memcpy(CMSG_DATA(attached), descriptors.data(), descriptors.size_bytes());
-    }
     // A handshake is far smaller than any socket buffer, so a short write means a broken connection.
-    return sendmsg(fd(), &header, MSG_DONTWAIT | MSG_NOSIGNAL) == static_cast<ssize_t>(message.size());
+    return send_with_files(fd(), message, descriptors) == std::ssize(message);
 }
 
 UniqueFd Conversation::release() {

@@ -62,16 +62,9 @@ const Key* gpu_key_for(const Protection& protection, const Segment& segment, std
 }
 
 GpuPiece gpu_piece(const Protection& protection, const Buffer& buffer, std::uint32_t offset) noexcept {
-    for (const Segment& segment : buffer.list()) {
-        if (offset < segment.length) {
-            const Key* key = gpu_key_for(protection, segment, buffer.access);
-            if (key == nullptr)
-                break;
-            return {&gpu_domain_of(*key).staging, segment.address + offset, segment.length - offset};
-        }
-        offset -= segment.length;
-    }
-    return {};
+    const Segment rest = buffer.from(offset);
+    const Key* key = rest.length != 0 ? gpu_key_for(protection, rest, buffer.access) : nullptr;
+    return key != nullptr ? GpuPiece{&gpu_domain_of(*key).staging, rest.address, rest.length} : GpuPiece{};
 }
 
 bool allows_with_gpu(const Protection& protection, const Buffer& buffer) noexcept {

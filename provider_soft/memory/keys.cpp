@@ -88,8 +88,13 @@ Key* KeyTable::find_for_new_user(std::uint32_t value, std::uint64_t user) const 
     return key;
 }
 
-bool Buffer::uses(std::uint32_t key) const {
-    return std::ranges::find(list(), key, &Segment::key) != list().end();
+Segment Buffer::from(std::uint32_t offset) const {
+    for (const Segment& segment : list()) {
+        if (offset < segment.length)
+            return {segment.address + offset, segment.length - offset, segment.key};
+        offset -= segment.length;
+    }
+    return {};
 }
 
 Violation Protection::violation(const Segment& segment, std::uint32_t access) const {
@@ -111,15 +116,10 @@ bool Protection::allows(const Buffer& buffer) const {
 }
 
 Bytes Protection::piece(const Buffer& buffer, std::uint32_t offset) const {
-    for (const Segment& segment : buffer.list()) {
-        if (offset < segment.length)
-            return key_for(segment, buffer.access) == nullptr
-                       ? Bytes()
-                       : Bytes(reinterpret_cast<std::byte*>(segment.address + offset),
-                               segment.length - offset);
-        offset -= segment.length;
-    }
-    return {};
+    const Segment rest = buffer.from(offset);
+    return rest.length == 0 || key_for(rest, buffer.access) == nullptr
+               ? Bytes()
+               : Bytes(reinterpret_cast<std::byte*>(rest.address), rest.length);
 }
 
 } // namespace dapl::soft

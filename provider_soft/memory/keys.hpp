@@ -114,7 +114,8 @@ struct Buffer {
     std::uint32_t access = 0;
 
     [[nodiscard]] std::span<const Segment> list() const { return {segments, count}; }
-    [[nodiscard]] bool uses(std::uint32_t key) const;
+    /// The rest of the segment in which the byte at `offset` lies; empty beyond the end.
+    [[nodiscard]] Segment from(std::uint32_t offset) const;
 };
 
 /// The memory that one queue pair may touch. Every piece is checked just before it is used, so a key that
@@ -152,37 +153,6 @@ struct Protection {
     [[nodiscard]] bool allows(const Buffer& buffer) const;
     /// The contiguous memory from `offset` on; empty if that is not allowed or beyond the end.
     [[nodiscard]] Bytes piece(const Buffer& buffer, std::uint32_t offset) const;
-};
-
-/// The region that a short path last used, which spares it the look-up. Its user forgets it whenever a key is
-/// withdrawn. It needs the queue pair's lock.
-template <std::uint32_t access>
-class RecentRegion {
-public:
-    [[nodiscard, gnu::always_inline]] bool holds(const Segment& segment) const {
-        return segment.key == key_ && within(base_, length_, segment.address, segment.length);
-    }
-    [[nodiscard, gnu::always_inline]] bool allows(const Protection& protection, const Segment& segment) {
-        return holds(segment) || look_up(protection, segment);
-    }
-    void forget() { *this = {}; }
-
-private:
-    [[gnu::noinline]] bool look_up(const Protection& protection, const Segment& segment) {
-        const Key* key = protection.key_for(segment, access);
-        if (key == nullptr)
-            return false;
-        key_ = segment.key;
-        base_ = key->base;
-        length_ = key->length;
-        return true;
-    }
-
-    static_assert((access & local_use) != 0, "a window's key can die without being withdrawn");
-
-    std::uint32_t key_ = 0;
-    std::uint64_t base_ = 0;
-    std::uint64_t length_ = 0;
 };
 
 } // namespace dapl::soft

@@ -28,6 +28,7 @@ public:
     QpTable& queue_pairs() { return queue_pairs_; }
     /// Starts the helper, unless it runs already. Needs the control mutex.
     void start();
+    [[nodiscard]] bool has_started() const { return helper_.joinable(); }
 
     // ---- These need the slot's lock.
 

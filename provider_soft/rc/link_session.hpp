@@ -49,7 +49,6 @@ public:
         if (channel_.busy || slot_.resting || link().must_wake_peer() ||
             !requester_.template send_at_once<most>(posted)) [[unlikely]]
             return false;
-        polls_for_reply_ = peer_replies_ && posted.opcode == transport::Opcode::send ? 1 : 0;
         slot_.active = true;
         return true;
     }
@@ -72,7 +71,6 @@ public:
         requester_.queue(request);
         if (!channel_.running)
             return;
-        polls_for_reply_ = 0;
         has_rung_ = false;
         const Activity activity = transmit(visit);
         // A socket that rests is not yet watched for room.
@@ -163,7 +161,6 @@ public:
     }
 
     bool on_withdrawn([[maybe_unused]] std::uint32_t key) noexcept override {
-        responder_.on_withdrawn();
         if constexpr (Link::shares_memory) {
             link().exported().withdraw(key);
             if (link().cross_memory().revoke(key))
@@ -230,22 +227,10 @@ private:
     Link& link() { return channel_.link; }
 
     /// Looking for an acknowledgement takes a cache line that the peer must write before it replies. So it is
-    /// left alone by a poll for receives, and while a reply is likely to bring it.
-    [[nodiscard, gnu::always_inline]] bool wants_ack(const Visit& visit) noexcept {
-        const QueuePair& qp = channel_.qp;
+    /// left alone by a poll that is only for receives.
+    [[nodiscard, gnu::always_inline]] bool wants_ack(const Visit& visit) const noexcept {
         return requester_.awaits_ack() &&
-               (!qp.receives_on(visit.polled) ||
-                (qp.requests_on(visit.polled) &&
-                 !(polls_for_reply_ != 0 && requester_.in_flight() == 1 && reply_may_come())));
-    }
-    /// The clock is read at the first two polls, which shows a program that polls rarely, and seldom after
-    /// that.
-    [[gnu::always_inline]] bool reply_may_come() noexcept {
-        if (++polls_for_reply_ == 2)
-            reply_deadline_ = Clock::now() + tunable::reply_wait;
-        else if (polls_for_reply_ % 32 == 3 && Clock::now() >= reply_deadline_)
-            polls_for_reply_ = 0;
-        return polls_for_reply_ != 0;
+               (!channel_.qp.receives_on(visit.polled) || channel_.qp.requests_on(visit.polled));
     }
 
     [[gnu::noinline]] Activity work(Visit& visit) noexcept {
@@ -256,10 +241,8 @@ private:
         if constexpr (Link::shares_memory) {
             link().acknowledge(channel_.accepted, visit.pace);
             if ((channel_.busy || activity == Activity::idle || visit.pace != Pace::polling) &&
-                requester_.in_flight() != 0 && requester_.on_ack(link().peer_accepted())) {
-                peer_replies_ = false;
+                requester_.in_flight() != 0 && requester_.on_ack(link().peer_accepted()))
                 activity = std::max(activity, Activity::worked);
-            }
         }
         if (!Link::shares_memory || channel_.busy || visit.pace != Pace::polling)
             activity = std::max(activity, transmit(visit));
@@ -293,7 +276,6 @@ private:
             requester_.on_ack(frame.accepted);
             if ((!channel_.busy || (channel_.running && responder_.takes_requests())) &&
                 responder_.accept_whole(frame, link().payload(), visit.pace)) [[likely]] {
-                peer_replies_ = true;
                 link().end_frame();
                 if (frame.size > short_payload && (visit.in.spend(frame.size), visit.in.is_spent()))
                     [[unlikely]]
@@ -346,7 +328,6 @@ private:
     Step act_on_header(Pace pace) noexcept {
         bool is_due = true;
         if (frame_.is_request()) [[likely]] {
-            peer_replies_ = true;
             if (responder_.begin_request(frame_, pace) == Step::blocked)
                 return Step::blocked;
         } else if (frame_.kind == Kind::more) {
@@ -473,10 +454,6 @@ private:
 
     Progress& progress_;
     QpSlot& slot_;
-    /// The peer's acknowledgements have been coming on its own requests.
-    bool peer_replies_ = false;
-    std::uint32_t polls_for_reply_ = 0; ///< Counts from one while such a reply is expected.
-    Clock::time_point reply_deadline_;
     bool has_rung_ = false; ///< In this quiet spell.
     Reading reading_ = Reading::header;
     Closing closing_ = Closing::not_begun;

@@ -33,8 +33,7 @@ public:
             (kind == Kind::write && link.peer_is_absent())) [[unlikely]]
             return false;
         const Segment source{posted.segments->address, posted.length, posted.segments->key};
-        if (most <= short_payload ? !source_region_.holds(source)
-                                  : !source_region_.allows(channel_.protection, source)) [[unlikely]]
+        if (channel_.protection.used_key_for(source, local_use) == nullptr) [[unlikely]]
             return false;
         Frame frame = frame_for(kind, posted.flags, posted);
         frame.accepted = channel_.accepted;
@@ -158,7 +157,6 @@ public:
 
     /// The peer may be copying a request's buffer by reference, which only the end of the connection stops.
     void on_withdrawn(std::uint32_t key) noexcept {
-        source_region_.forget();
         if (references_ == 0 || !channel_.running)
             return;
         on_ack(channel_.link.peer_accepted());
@@ -213,8 +211,9 @@ private:
         return frame;
     }
 
-    /// The one choice of route, for a request in host memory. The link then puts each frame where it fits.
-    Route choose_route([[maybe_unused]] const Request& request) noexcept {
+    /// The one choice of route, for a request in host memory. Nothing if it must wait. The link then puts
+    /// each frame where it fits.
+    std::optional<Route> choose_route([[maybe_unused]] const Request& request) noexcept {
         if constexpr (Link::shares_memory) {
             if (request.traits.segment_count != 1 || request.traits.kind > Kind::read || request.length == 0)
                 return Route::frames;
@@ -222,12 +221,15 @@ private:
             const bool by_kernel = request.length >= tunable::long_message && pool_record_.prefers_kernel();
             if (request.is_one_sided() && (by_kernel || channel_.link.peer_is_absent()) &&
                 memory.is_granted(request.target(), right_for(request.traits.kind))) {
-                // It must not overtake what is in the ring.
+                // It must not overtake what is in the ring. A long read has no other way to the kernel's
+                // copy.
                 on_ack(channel_.link.peer_accepted());
-                if (outstanding_.empty() && channel_.running)
+                if (outstanding_.empty())
                     return Route::direct;
+                if (by_kernel && request.fetches())
+                    return std::nullopt;
             }
-            if (by_kernel && memory.peer_can_copy())
+            if (by_kernel && !request.fetches() && memory.peer_can_copy())
                 return Route::reference;
         }
         return Route::frames;
@@ -239,12 +241,12 @@ private:
             return Step::blocked;
         if (request.traits.route == Route::local)
             return note_sent(Route::local);
-        Route route = Route::frames;
+        std::optional<Route> route = Route::frames;
         if (channel_.protection.allows(request.local()))
             route = choose_route(request);
         else if (!allows_with_gpu(channel_.protection, request.local()))
             return fail_in_turn();
-        if (!channel_.running)
+        if (!route || !channel_.running)
             return Step::blocked;
         if constexpr (Link::shares_memory) {
             if (route == Route::direct)
@@ -304,9 +306,9 @@ private:
             left <= tunable::largest_copy ? left : std::min(tunable::largest_copy, body_length(left));
         const Bytes local(reinterpret_cast<std::byte*>(request.segments()->address + offset_), size);
         channel_.visit->out.spend(size);
-        if (channel_.link.cross_memory().copy_granted(request.fetches() ? Direction::from_peer
-                                                                        : Direction::to_peer,
-                                                      local, request.target(), offset_) != Copied::all) {
+        if (!channel_.link.cross_memory().copy_granted(request.fetches() ? Direction::from_peer
+                                                                         : Direction::to_peer,
+                                                       local, request.target(), offset_)) {
             offset_ = 0;
             return Step::advanced;
         }
@@ -315,10 +317,9 @@ private:
 
     Step send_reference(const Request& request) noexcept {
         Reference reference{request.segments()->address};
-        if (!request.fetches())
-            std::memcpy(reference.tail.data(),
-                        reinterpret_cast<const void*>(reference.address + body_length(request.length)),
-                        sizeof(Tail));
+        std::memcpy(reference.tail.data(),
+                    reinterpret_cast<const void*>(reference.address + body_length(request.length)),
+                    sizeof(Tail));
         Frame frame = frame_for(request.traits.kind, request);
         frame.flags |= Frame::by_reference;
         return channel_.send(frame, bytes_of(reference)) ? note_sent(Route::reference) : Step::blocked;
@@ -427,7 +428,6 @@ private:
     State state_ = State::sending;
     bool started_ = false;     ///< The first frame of the next request is out.
     std::uint32_t offset_ = 0; ///< This much of its payload has been sent or copied.
-    RecentRegion<local_use> source_region_;
     std::optional<Placement> response_;
     PoolRecord pool_record_{two_copies_beat_the_kernels()};
     Downloader downloader_;

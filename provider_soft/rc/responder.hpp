@@ -1,9 +1,10 @@
 // The peer's requests: checking them, carrying them out, and answering its reads and atomics.
 #pragma once
 
+#include "provider_soft/memory/placement.hpp"
 #include "provider_soft/rc/channel.hpp"
-#include "provider_soft/rc/reference_copy.hpp"
 #include "provider_soft/rc/request.hpp"
+#include "provider_soft/shm/cross_memory.hpp"
 
 namespace dapl::soft {
 
@@ -27,7 +28,7 @@ public:
             const Receive* receive = channel_.qp.next_receive();
             if (receive == nullptr || receive->traits.segment_count != 1 ||
                 receive->segments()->length < frame.length ||
-                !receive_region_.allows(channel_.protection, *receive->segments())) [[unlikely]]
+                channel_.protection.used_key_for(*receive->segments(), local_filling) == nullptr) [[unlikely]]
                 return false;
             target = receive->segments()->address;
         } else if (frame.kind != Kind::write || pace == Pace::unattended ||
@@ -49,7 +50,7 @@ public:
             return Step::advanced;
         const bool malformed = (frame.flags & Frame::by_reference) != 0
                                    ? !Link::shares_memory || frame.size != sizeof(Reference) ||
-                                         frame.kind > Kind::read || frame.length <= sizeof(Tail)
+                                         frame.kind >= Kind::read || frame.length <= sizeof(Tail)
                                    : frame.kind < Kind::read && frame.size > frame.length;
         if (malformed || arrival_ != Arrival::none) [[unlikely]] {
             channel_.end_for_protocol_error();
@@ -79,22 +80,24 @@ public:
     Placement* arriving() { return arrival_ == Arrival::frames ? &placement_ : nullptr; }
     [[nodiscard]] bool copies_by_reference() const { return arrival_ == Arrival::reference; }
 
+    /// Copies the next piece from the peer. The tail has come in the frame.
     void copy_by_reference() noexcept {
-        const std::uint32_t before = placement_.done;
-        const std::optional<Copied> copied =
-            reference_.step(channel_.link.cross_memory(), channel_.protection, placement_);
-        channel_.visit->in.spend(placement_.done - before);
-        if (!copied)
-            fail_arrival();
-        else if (copied == Copied::refused)
-            ask_again();
-        else if (reference_.is_finished(placement_))
+        const Bytes room = placement_.next(channel_.protection);
+        if (room.empty())
+            return fail_arrival();
+        const auto size =
+            static_cast<std::uint32_t>(std::min<std::size_t>(room.size(), tunable::largest_copy));
+        if (!channel_.link.cross_memory().fetch(room.first(size), peer_address_ + placement_.done))
+            return ask_again();
+        placement_.advance(size);
+        channel_.visit->in.spend(size);
+        if (placement_.done == body_length(placement_.length))
             end_arrival();
     }
 
     /// All of the payload is in place but the tail.
     void end_arrival() noexcept {
-        if (first_.kind != Kind::read && !placement_.finish(channel_.protection))
+        if (!placement_.finish(channel_.protection))
             return fail_arrival();
         arrival_ = Arrival::none;
         accept(first_);
@@ -178,8 +181,6 @@ public:
         ask_again();
         return true;
     }
-
-    void on_withdrawn() noexcept { receive_region_.forget(); }
 
 private:
     using Kind = Frame::Kind;
@@ -271,17 +272,14 @@ private:
 
     void begin_fetch(const Frame& frame, Pace pace) noexcept {
         const bool atomic = frame.kind != Kind::read;
-        const bool by_reference = (frame.flags & Frame::by_reference) != 0;
         if (response_tail_ - response_head_ == max_responses ||
-            (!by_reference && frame.size != (atomic ? sizeof(AtomicOperands) : 0)) ||
+            frame.size != (atomic ? sizeof(AtomicOperands) : 0) ||
             (atomic && frame.length != sizeof(std::uint64_t)))
             return channel_.end_for_protocol_error();
         if (atomic && frame.address % sizeof(std::uint64_t) != 0)
             return refuse(Status::remote_invalid_request, "the peer's atomic operation is not aligned");
         if (frame.length != 0 && !check_target(frame, pace))
             return;
-        if (by_reference)
-            return begin_arrival(frame, {&target_, 1, right_for(frame.kind)});
         Segment source{frame.address, frame.length, frame.key};
         if (atomic)
             source = {apply_atomic(reinterpret_cast<std::byte*>(frame.address),
@@ -303,10 +301,10 @@ private:
             return false;
         }
         if constexpr (Link::shares_memory) {
-            // Waking us, or asking for the kernel's copy, costs the peer more than copying by itself would.
+            // Waking us, or a long transfer, may cost the peer more than copying by itself would.
             // It may do so only in regions, since a window's key can die at the peer's own word.
             const bool is_region = (key->access & local_use) != 0;
-            if (is_region && (pace == Pace::unattended || (frame.flags & Frame::by_reference) != 0))
+            if (is_region && (pace == Pace::unattended || frame.length >= tunable::long_message))
                 channel_.link.cross_memory().grant(frame.key, *key);
             if (is_region && pace == Pace::unattended)
                 channel_.qp.progress().note_absence();
@@ -322,8 +320,7 @@ private:
         if (by_reference) {
             const auto reference = short_payload_as<Reference>();
             placement_.tail = reference.tail;
-            reference_ = {frame.kind == Kind::read ? Direction::to_peer : Direction::from_peer,
-                          reference.address};
+            peer_address_ = reference.address;
         }
     }
 
@@ -377,7 +374,6 @@ private:
     }
 
     Channel<Link>& channel_;
-    RecentRegion<local_filling> receive_region_;
     Flow flow_ = Flow::open;
     Arrival arrival_ = Arrival::none;
     bool needs_receive_ = false; ///< The peer is told to resume only once there is one.
@@ -387,7 +383,7 @@ private:
     Frame first_{}; ///< Of the request that is arriving.
     Segment target_{};
     Placement placement_;
-    ReferenceCopy reference_;
+    std::uint64_t peer_address_ = 0; ///< Of the payload of a request by reference.
     std::optional<std::uint64_t> watched_position_;
     Clock::time_point watched_since_;
 

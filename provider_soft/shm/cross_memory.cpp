@@ -45,13 +45,13 @@ void CrossMemory::announce(const LinkSegment& segment, pid_t peer, bool allowed)
 
 CrossMemory::CrossMemory(const LinkSegment& segment, pid_t peer, bool allowed)
     : layout_(segment.layout()), mine_(segment.mine()), theirs_(segment.theirs()),
-      peer_layout_(theirs_.status.mapped_at), peer_(peer), allowed_(may_try(peer, allowed)) {
+      peer_layout_(theirs_.status.mapped_at), peer_(peer), allowed_(may_try(peer, allowed)),
+      can_copy_(allowed_) {
     // Reading the nonce through the peer's own mapping also proves that the process id is the peer's.
     std::uint64_t nonce = 0;
-    can_copy_ = allowed_ &&
-                copy(Direction::from_peer, std::as_writable_bytes(std::span(&nonce, 1)),
-                     peer_layout_ + offsetof(LinkLayout, nonce)) == Copied::all &&
-                nonce == layout_.nonce;
+    can_copy_ =
+        fetch(std::as_writable_bytes(std::span(&nonce, 1)), peer_layout_ + offsetof(LinkLayout, nonce)) &&
+        nonce == layout_.nonce;
     mine_.status.can_copy = can_copy_ ? 1 : 0;
 }
 
@@ -82,7 +82,7 @@ long CrossMemory::call_kernel(const Request& request) noexcept {
 }
 
 template <class StillGranted>
-Copied CrossMemory::guarded_copy(const Request& request, const StillGranted& still_granted) noexcept {
+bool CrossMemory::guarded_copy(const Request& request, const StillGranted& still_granted) noexcept {
     mine_.access.key.store(request.key, std::memory_order_relaxed);
     mine_.access.copy.store(++copies_);
     const bool welcome = theirs_.status.allows_copy.load() != 0;
@@ -91,21 +91,21 @@ Copied CrossMemory::guarded_copy(const Request& request, const StillGranted& sti
     mine_.access.copy.store(++copies_, std::memory_order_release);
 
     if (copied == static_cast<long>(request.local.size() + guard_bytes))
-        return Copied::all;
+        return true;
     // Memory that the kernel cannot pin may still be open to the processor. A granted copy gives up only its
     // key, but one by reference would be asked for again.
     if (copied > static_cast<long>(sizeof(SharedWord)) && request.key != 0)
-        return Copied::refused;
+        return false;
     // The gate is shut, the system denies such copies, or the peer's first thread has ended. All are final.
     if (granted) {
         can_copy_ = false;
         mine_.status.can_copy = 0;
     }
-    return Copied::refused;
+    return false;
 }
 
-Copied CrossMemory::copy(Direction direction, Bytes local, std::uint64_t remote) noexcept {
-    return guarded_copy({direction, local, remote}, [] { return true; });
+bool CrossMemory::fetch(Bytes local, std::uint64_t remote) noexcept {
+    return can_copy_ && guarded_copy({Direction::from_peer, local, remote}, [] { return true; });
 }
 
 bool CrossMemory::is_granted(const Segment& target, std::uint32_t access) const noexcept {
@@ -114,18 +114,18 @@ bool CrossMemory::is_granted(const Segment& target, std::uint32_t access) const 
            (grant.access & access) != 0 && within(grant.base, grant.length, target.address, target.length);
 }
 
-Copied CrossMemory::copy_granted(Direction direction, Bytes local, const Segment& target,
-                                 std::uint32_t offset) noexcept {
+bool CrossMemory::copy_granted(Direction direction, Bytes local, const Segment& target,
+                               std::uint32_t offset) noexcept {
     const Grant& grant = theirs_.grants[target.key % granted_.size()];
     const bool writes = direction == Direction::to_peer;
     const std::uint64_t version = grant.version;
     const bool granted = version % 2 == 0 && is_granted(target, writes ? transport::access::remote_write
                                                                        : transport::access::remote_read);
     const bool has_tail = writes && offset + local.size() == target.length;
-    const Copied copied = guarded_copy({direction, local, target.address + offset,
-                                        has_tail ? std::min(sizeof(Tail), local.size()) : 0, target.key},
-                                       [&] { return granted && grant.version == version; });
-    if (copied != Copied::all)
+    const bool copied = guarded_copy({direction, local, target.address + offset,
+                                      has_tail ? std::min(sizeof(Tail), local.size()) : 0, target.key},
+                                     [&] { return granted && grant.version == version; });
+    if (!copied)
         failed_key_ = target.key;
     return copied;
 }

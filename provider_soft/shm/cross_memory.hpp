@@ -15,11 +15,8 @@ namespace dapl::soft {
 
 enum class Direction { to_peer, from_peer };
 
-enum class Copied {
-    all,
-    refused, ///< By the peer or by the system. The ring may still carry the data.
-};
-
+/// A copy gives false if the peer or the system has refused it. The ring may still carry the data.
+///
 /// Thread safety: it needs the lock of the link's queue pair.
 class CrossMemory {
 public:
@@ -34,12 +31,11 @@ public:
     }
 
     /// Copies memory that the peer has named in a request.
-    Copied copy(Direction direction, Bytes local, std::uint64_t remote) noexcept;
+    bool fetch(Bytes local, std::uint64_t remote) noexcept;
     /// Whether `copy_granted` is likely to work.
     [[nodiscard]] bool is_granted(const Segment& target, std::uint32_t access) const noexcept;
     /// Copies `local`, which lies `offset` into the message for `target`, if a grant covers all the target.
-    Copied copy_granted(Direction direction, Bytes local, const Segment& target,
-                        std::uint32_t offset) noexcept;
+    bool copy_granted(Direction direction, Bytes local, const Segment& target, std::uint32_t offset) noexcept;
 
     /// Lets the peer copy by a key without asking.
     void grant(std::uint32_t key, const Permission& permission) noexcept;
@@ -61,7 +57,7 @@ private:
     };
 
     template <class StillGranted>
-    Copied guarded_copy(const Request& request, const StillGranted& still_granted) noexcept;
+    bool guarded_copy(const Request& request, const StillGranted& still_granted) noexcept;
     long call_kernel(const Request& request) noexcept;
 
     LinkLayout& layout_;
@@ -71,7 +67,7 @@ private:
     const pid_t peer_;
     std::uint32_t copies_ = 0;
     bool allowed_;
-    bool can_copy_ = false;
+    bool can_copy_;
     /// The copy that was running when the peer was shut out, or zero; and whether the gate closed on it.
     std::uint32_t last_copy_ = 0;
     bool gate_closed_ = false;

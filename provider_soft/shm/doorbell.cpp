@@ -1,29 +1,14 @@
 #include "provider_soft/shm/doorbell.hpp"
 
-#include <array>
+#include "dapl/transport/passing_files.hpp"
+
 #include <cerrno>
-#include <cstring>
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
 namespace dapl::soft {
 namespace {
-
-/// One byte, with room for one descriptor.
-struct ByteMessage {
-    explicit ByteMessage(unsigned value) : byte(static_cast<std::uint8_t>(value)) {}
-    ByteMessage(const ByteMessage&) = delete;
-    ByteMessage& operator=(const ByteMessage&) = delete;
-
-    std::uint8_t byte;
-    iovec piece{&byte, 1};
-    alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(int))> control{};
-    // Without its padding, which has room for a second descriptor that nobody would close.
-    msghdr header{nullptr, 0, &piece, 1, control.data(), CMSG_LEN(sizeof(int)), 0};
-};
-
-constexpr long send_flags = MSG_DONTWAIT | MSG_NOSIGNAL;
 
 bool shows(int fd, short event) {
     pollfd watched{fd, event, 0};
@@ -34,38 +19,24 @@ bool shows(int fd, short event) {
 } // namespace
 
 bool Doorbell::ring() const noexcept {
-    const std::uint8_t wake = 0;
+    const std::byte wake{};
     // A full socket has been rung already, and a closed one shows when it is read.
-    return syscall(SYS_sendto, long{fd()}, &wake, sizeof wake, send_flags, nullptr, 0L) > 0 ||
-           (errno != ENOMEM && errno != ENOBUFS);
+    return transport::send_with_files(fd(), {&wake, 1}, {}) > 0 || (errno != ENOMEM && errno != ENOBUFS);
 }
 
 bool Doorbell::tell_of_region(unsigned number, int file) const noexcept {
-    ByteMessage message(number + 1);
-    cmsghdr* attached = CMSG_FIRSTHDR(&message.header);
-    attached->cmsg_len = CMSG_LEN(sizeof file);
-    attached->cmsg_level = SOL_SOCKET;
-    attached->cmsg_type = SCM_RIGHTS;
-    std::memcpy(CMSG_DATA(attached), &file, sizeof file);
-    if (file < 0)
-        message.header.msg_controllen = 0;
-    return syscall(SYS_sendmsg, long{fd()}, &message.header, send_flags) > 0 || errno != EAGAIN;
+    const auto byte = static_cast<std::byte>(number + 1);
+    return transport::send_with_files(fd(), {&byte, 1}, {&file, file < 0 ? 0U : 1U}) > 0 || errno != EAGAIN;
 }
 
 std::optional<Doorbell::RegionNews> Doorbell::answer() noexcept {
-    ByteMessage message(0);
-    const long count =
-        syscall(SYS_recvmsg, long{fd()}, &message.header, long{MSG_DONTWAIT | MSG_CMSG_CLOEXEC});
+    std::byte byte{};
+    UniqueFd file;
+    const long count = transport::receive_with_files(fd(), {&byte, 1}, {&file, 1});
     ended_ = ended_ || count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR && errno != ENOMEM);
-    if (count <= 0)
+    if (byte == std::byte{})
         return std::nullopt;
-    int file = -1;
-    const cmsghdr* attached = CMSG_FIRSTHDR(&message.header);
-    if (attached != nullptr && attached->cmsg_level == SOL_SOCKET && attached->cmsg_type == SCM_RIGHTS &&
-        attached->cmsg_len == CMSG_LEN(sizeof file))
-        std::memcpy(&file, CMSG_DATA(attached), sizeof file);
-    RegionNews news{message.byte - 1U, UniqueFd(file)};
-    return message.byte != 0 ? std::optional(std::move(news)) : std::nullopt;
+    return RegionNews{std::to_integer<unsigned>(byte) - 1, std::move(file)};
 }
 
 bool Doorbell::has_message() const noexcept {

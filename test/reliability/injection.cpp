@@ -10,6 +10,8 @@
 #include <malloc.h>
 #include <new>
 #include <sys/epoll.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
 
 namespace conform {
 namespace {
@@ -202,3 +204,18 @@ FAILING(sendmsg, ENOMEM, -1)
 FAILING(setsockopt, ENOMEM, -1)
 FAILING(socket, EMFILE, -1)
 FAILING(timerfd_create, EMFILE, -1)
+
+// The messages of handshakes and doorbells are raw system calls. Those of a TCP link have two pieces.
+extern "C" long failing_syscall(long, long, long, long, long, long, long) asm("syscall");
+long failing_syscall(long number, long a, long b, long c, long d, long e, long f) {
+    if ((number == SYS_sendmsg || number == SYS_recvmsg) && reinterpret_cast<msghdr*>(b)->msg_iovlen == 1 &&
+        conform::strikes(conform::Fault::system_call, number == SYS_sendmsg ? "sendmsg" : "recvmsg")) {
+        errno = ENOMEM;
+        return -1;
+    }
+    static std::atomic<decltype(&failing_syscall)> next;
+    if (next.load(std::memory_order_relaxed) == nullptr)
+        next.store(reinterpret_cast<decltype(&failing_syscall)>(dlsym(RTLD_NEXT, "syscall")),
+                   std::memory_order_relaxed);
+    return next.load(std::memory_order_relaxed)(number, a, b, c, d, e, f);
+}

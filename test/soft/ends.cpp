@@ -37,13 +37,13 @@ extern "C" [[gnu::no_sanitize_address]] long syscall(long number, ...) noexcept 
         errno = error;
         return -1;
     }
-    const bool stops = number == SYS_process_vm_writev && calls.stop_at_write.exchange(false);
+    const bool stops = calls.stop_at_copy.exchange(false);
     if (stops)
         raise(SIGSTOP);
     const long result = call();
     calls.copies += result > 0 ? 1 : 0;
     if (stops)
-        calls.resumed_write = true;
+        calls.resumed_copy = true;
     return result;
 }
 
@@ -60,7 +60,7 @@ CrossMemory cross_memory;
 
 void CrossMemory::reset() {
     error = copies = failures = 0;
-    stop_at_write = resumed_write = false;
+    stop_at_copy = resumed_copy = false;
 }
 
 void expect(bool holds, const std::string& what) {

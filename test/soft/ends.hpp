@@ -29,8 +29,8 @@ struct CrossMemory {
     void reset();
 
     std::atomic<int> error{0};               ///< Unless zero, each call fails with it.
-    std::atomic<bool> stop_at_write{false};  ///< The process stops itself just before the next write.
-    std::atomic<bool> resumed_write{false};  ///< That write has since been made.
+    std::atomic<bool> stop_at_copy{false};   ///< The process stops itself just before the next call.
+    std::atomic<bool> resumed_copy{false};   ///< That call has since been made.
     std::atomic<int> copies{0}, failures{0}; ///< Calls that moved something, and those failed by `error`.
 };
 extern CrossMemory cross_memory;

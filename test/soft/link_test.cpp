@@ -94,17 +94,20 @@ TEST_CASE("A denial of cross-memory attach during a connection loses nothing", "
 TEST_CASE("A peer that is stopped just before it copies can be shut out", "[link]") {
     enum class Deed { nothing, free_region, disconnect };
     const Deed deed = GENERATE(Deed::nothing, Deed::free_region, Deed::disconnect);
-    // The peer writes here either for a write of its own or to answer our read.
+    // The peer reaches our memory either for a write of its own or to fetch our send.
     const bool peer_requests = GENERATE(true, false);
     CAPTURE(deed, peer_requests);
     constexpr std::uint64_t theirs = 1;
     constexpr std::uint64_t ours = 2;
+    constexpr std::uint64_t sent = 3;
     Peer peer([&](Channel& line) {
         End end(line, End::listening, "shm");
         end.connect();
         end.stall_pool(End::calling);
         end.memory.fill(theirs);
-        cross_memory.stop_at_write = true;
+        cross_memory.stop_at_copy = true;
+        if (!peer_requests)
+            post_receive(end.ep, end.memory.local(large));
         meet(line);
         DAT_DTO_COMPLETION_STATUS status = DAT_DTO_SUCCESS;
         await("a direct copy", [&] {
@@ -112,17 +115,23 @@ TEST_CASE("A peer that is stopped just before it copies can be shut out", "[link
                 post(end.ep, Operation::write, end.memory.local(64), end.far(64));
                 status = next_status(end.node.sent);
             }
-            return cross_memory.resumed_write.load();
+            return cross_memory.resumed_copy.load();
         });
+        if (!peer_requests) {
+            const bool arrives = deed == Deed::nothing;
+            expect((next_status(end.node.received) == DAT_DTO_SUCCESS) == arrives, "the send's own outcome");
+            expect(end.memory.holds(arrives ? sent : theirs), "all of the message, or none");
+        }
         tell(line, status);
         meet(line);
     });
     End end(peer.line, End::calling, "shm");
     end.connect();
     end.stall_pool(End::calling);
+    end.memory.fill(sent);
     meet(peer.line);
     if (!peer_requests)
-        post(end.ep, Operation::read, end.memory.local(large), end.far(large));
+        post(end.ep, Operation::send, end.memory.local(large));
     REQUIRE(peer.stops());
 
     if (deed == Deed::free_region) {
@@ -134,7 +143,7 @@ TEST_CASE("A peer that is stopped just before it copies can be shut out", "[link
         MUST(dat_evd_dequeue(end.node.connections, &event));
         CHECK(event.event_number == DAT_CONNECTION_EVENT_DISCONNECTED);
     }
-    // While a read is live, its buffer is the library's.
+    // While a send is live, its buffer is the library's.
     if (deed != Deed::nothing || peer_requests)
         end.memory.fill(ours);
     kill(peer.id, SIGCONT);
@@ -144,7 +153,7 @@ TEST_CASE("A peer that is stopped just before it copies can be shut out", "[link
         status = next_status(end.node.sent);
     if (deed == Deed::nothing) {
         CHECK(status == DAT_DTO_SUCCESS);
-        CHECK((peer_requests ? !end.memory.holds(ours) : end.memory.holds(theirs)));
+        CHECK((peer_requests ? !end.memory.holds(ours) : end.memory.holds(sent)));
     } else {
         const auto refusal = peer_requests ? DAT_DTO_ERR_REMOTE_ACCESS : DAT_DTO_ERR_LOCAL_PROTECTION;
         CHECK(status == (deed == Deed::disconnect ? DAT_DTO_ERR_FLUSHED : refusal));
@@ -152,6 +161,38 @@ TEST_CASE("A peer that is stopped just before it copies can be shut out", "[link
     }
     meet(peer.line);
     CHECK(peer.succeeds());
+}
+
+TEST_CASE("The end of a stream is noticed although it arrives together with an acknowledgement", "[link]") {
+    std::pair<Channel, Channel> ends = Channel::pair();
+    Peer receiver([&](Channel& /*line*/) {
+        End end(ends.first, End::listening, "tcp");
+        end.connect();
+        post_receive(end.ep, end.memory.local(8));
+        raise(SIGSTOP);
+        completed(end.node.received);
+        _exit(0);
+    });
+    Peer sender([&](Channel& line) {
+        End end(ends.second, End::calling, "tcp");
+        end.connect();
+        meet(line);
+        post(end.ep, Operation::send, end.memory.local(8));
+        // A sleeping wait leaves the socket to epoll.
+        DAT_EVENT event{};
+        DAT_COUNT more = 0;
+        expect(dat_evd_wait(end.node.sent, 10'000, 1, &event, &more) != DAT_SUCCESS, "no completion yet");
+        raise(SIGSTOP);
+        next(end.node.connections, DAT_CONNECTION_EVENT_DISCONNECTED);
+        completed(end.node.sent);
+    });
+    REQUIRE(receiver.stops());
+    meet(sender.line);
+    REQUIRE(sender.stops());
+    kill(receiver.id, SIGCONT);
+    REQUIRE(receiver.succeeds());
+    kill(sender.id, SIGCONT);
+    CHECK(sender.succeeds());
 }
 
 TEST_CASE("A send that waits for a receive does not hold up the peer's read", "[link]") {
