@@ -75,7 +75,7 @@ constexpr std::uint32_t short_payload = 96;
 /// The last bytes of a message, which become visible after all the others.
 using Tail = std::array<std::byte, 8>;
 
-/// Stands for a large payload that the responder copies straight between the two processes.
+/// Stands for the payload of a long send or write, which the responder copies from the requester's process.
 struct Reference {
     std::uint64_t address;
     Tail tail;

@@ -5,7 +5,7 @@
 
 namespace dapl::soft {
 
-/// A poll serves the ready queue pairs of its queue, by turns. Every few microseconds one also reviews them:
+/// A poll serves the ready queue pairs of its queue by turns. Every few microseconds one also reviews them:
 /// it flushes and rests quiet links, serves those that no other thread polls, and decides on a yield.
 ///
 /// Thread safety: it needs the lock of its completion queue's owner, as transport::Cq has it.

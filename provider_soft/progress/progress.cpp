@@ -193,7 +193,9 @@ void Progress::watch_socket(QpSlot& slot) noexcept {
         return;
     if (slot.watched_events.exchange(events) == 0)
         ++watched_sockets_;
-    control_epoll(sockets_, EPOLL_CTL_MOD, slot.socket, events | EPOLLRDHUP | EPOLLET, slot.index);
+    // Input is the usual case, which edges spare a system call for each message.
+    const std::uint32_t mode = events == EPOLLIN ? EPOLLRDHUP | EPOLLET : EPOLLONESHOT;
+    control_epoll(sockets_, EPOLL_CTL_MOD, slot.socket, events | mode, slot.index);
 }
 
 void Progress::unwatch_socket(QpSlot& slot) noexcept {
@@ -208,8 +210,8 @@ bool Progress::note_unwatched(QpSlot& slot) noexcept {
 QpSlot& Progress::take_socket_event(std::uint32_t index, std::uint32_t events) noexcept {
     QpSlot& slot = queue_pairs_.at(index);
     slot.readable = true;
-    // Room, or an end behind the data, may get no second edge. Watching anew reports what still holds.
-    if (events != EPOLLIN)
+    // An end behind the data gets no second edge, and room is reported once. Watching anew tells what holds.
+    if (events != EPOLLIN || slot.watched_events != EPOLLIN)
         note_unwatched(slot);
     return slot;
 }

@@ -39,7 +39,7 @@ struct alignas(line_pair) QpSlot {
     /// `overdue`, and each poll removes that.
     std::atomic<std::uintptr_t> visitor{0};
     static constexpr std::uintptr_t overdue = 1;
-    std::atomic<std::uint32_t> watched_events{0}; ///< The edges that epoll will report.
+    std::atomic<std::uint32_t> watched_events{0}; ///< What epoll has been asked to report.
     std::uint32_t index = 0;
     /// These change with `served`. A socket carries the traffic, and a doorbell only wakes.
     int socket = -1;

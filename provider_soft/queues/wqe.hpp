@@ -21,8 +21,8 @@ inline void keep_record_warm(std::uint64_t id) {
 enum class Route : std::uint8_t {
     local,     ///< The peer's responder never sees it: a bind or a marker.
     frames,    ///< Its payload goes through the link: in the ring or the pool, or on the stream.
-    reference, ///< The responder copies its payload between the two processes.
-    direct,    ///< The requester does, and the responder never sees it.
+    reference, ///< The responder copies its payload from the requester's process.
+    direct,    ///< The requester copies it between the two, and the responder never sees it.
 };
 
 /// A work queue entry: what requests and receives have in common. It follows the core's part of the record.

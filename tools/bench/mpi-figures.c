@@ -165,13 +165,14 @@ static double time_beside_thread(const struct figure* figure) {
     return time;
 }
 
-/* The mean time of a round, in which each rank swaps a message with up to `amount` ranks on either side. */
-static double time_of_round(const struct figure* figure) {
+/* The slowest rank's mean time of a round, in which each swaps a message with up to `amount` ranks on either
+ * side. No rank goes on to the next figure, and takes the cores, while another is still being timed. */
+static double time_of_rounds(const struct figure* figure, int untimed, int rounds) {
     const int reach = figure->amount < ranks * 0.5 ? (int)figure->amount : (ranks - 1) / 2;
-    const int bytes = figure->bytes, rounds = 10 + 250 / (reach + 1);
+    const int bytes = figure->bytes;
     MPI_Request* const requests = malloc((4 * reach + 1) * sizeof(MPI_Request));
     double start = 0;
-    for (int round = -5; round < rounds; ++round) {
+    for (int round = -untimed; round < rounds; ++round) {
         if (round == 0) {
             MPI_Barrier(WORLD);
             start = MPI_Wtime();
@@ -186,9 +187,19 @@ static double time_of_round(const struct figure* figure) {
         MPI_Waitall(4 * reach, requests, MPI_STATUSES_IGNORE);
         require(reach == 0 || in[bytes - 1] == (char)((rank + ranks - 1) % ranks + round));
     }
-    MPI_Barrier(WORLD);
+    double seconds = MPI_Wtime() - start;
+    MPI_Allreduce(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_MAX, WORLD);
     free(requests);
-    return (MPI_Wtime() - start) / rounds * 1e6;
+    return seconds / rounds * 1e6;
+}
+
+static double time_of_round(const struct figure* figure) {
+    return time_of_rounds(figure, 5, figure->amount < ranks * 0.5 ? 100 : 20);
+}
+
+/* It makes the connections. */
+static double time_of_first_round(const struct figure* figure) {
+    return time_of_rounds(figure, 0, 1);
 }
 
 /* The mean of the ranks' peaks. */
@@ -252,6 +263,7 @@ static const struct figure figures[] = {
     {"steps", "step_15ms_4KiB_us", time_after_computing, 4 * KIB, NULL, 15e-3},
     {"steps", "beside_a_thread_4KiB_us", time_beside_thread, 4 * KIB, NULL, 0.3},
     {"crowd", "6_neighbours_4KiB_us", time_of_round, 4 * KIB, NULL, 3},
+    {"crowd", "first_all_to_all_us", time_of_first_round, KIB, NULL, 1e9},
     {"crowd", "all_to_all_1KiB_us", time_of_round, KIB, NULL, 1e9},
     {"crowd", "all_to_all_16KiB_us", time_of_round, 16 * KIB, NULL, 1e9},
     {"crowd", "memory_KiB", resident_memory, 0, NULL, 0}};
