@@ -6,8 +6,6 @@
 #include "provider_soft/rc/reliable_qp.hpp"
 #include "provider_soft/ud/datagram_qp.hpp"
 
-#include <cstdio>
-
 namespace dapl::soft {
 namespace {
 

@@ -10,7 +10,6 @@ namespace dapl::soft {
 /// Keeps memory watched for as long as it lives.
 class WatchedPages {
 public:
-    WatchedPages() = default;
     /// It is empty if the watcher is null, or the pages cannot be watched.
     WatchedPages(UnmapWatcher* watcher, std::uint64_t address, std::uint64_t length)
         : watcher_(watcher),
@@ -26,7 +25,7 @@ public:
     explicit operator bool() const { return pages_.has_value(); }
 
 private:
-    UnmapWatcher* watcher_ = nullptr;
+    UnmapWatcher* watcher_;
     std::optional<AddressRange> pages_;
 };
 

@@ -37,8 +37,9 @@ public:
         return --credit_ <= 0 && review(visit);
     }
 
+    [[nodiscard]] bool has_one_link() const { return only_ != nullptr; }
     /// Whether the last poll has left links unserved.
-    [[nodiscard]] bool stopped_early() const { return only_ == nullptr && resume_ != 0; }
+    [[nodiscard]] bool stopped_early() const { return !has_one_link() && resume_ != 0; }
     /// The poll has a completion to give, whichever thread has made it.
     [[gnu::always_inline]] void note_completion(bool is_receive) noexcept {
         worked_ = true;

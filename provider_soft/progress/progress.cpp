@@ -51,7 +51,7 @@ Progress::~Progress() {
 }
 
 void Progress::start() {
-    if (helper_.joinable())
+    if (has_started())
         return;
     const auto required = [](UniqueFd fd) {
         if (!fd)

@@ -29,8 +29,9 @@ public:
     SpareBuffers& spare_buffers() { return spares_ ? *spares_ : spares_.emplace(); }
 
     [[gnu::always_inline]] transport::Polled poll() noexcept {
-        // What has completed already comes first, since serving a link may cost a system call.
-        const bool serves = !has_backlog_.load(std::memory_order_relaxed);
+        // What a lone link has completed already comes first, which spares an exchange a system call or a
+        // cache line. With many links that makes eight polling processes on two cores three times slower.
+        const bool serves = !has_backlog_.load(std::memory_order_relaxed) || !poller_.has_one_link();
         const bool yields = serves && poller_.poll();
         if (has_backlog_.load(std::memory_order_relaxed))
             take_backlog();

@@ -49,7 +49,7 @@ struct Channel {
         return sent;
     }
 
-    /// Requests may complete with a failure once `peer_has_left` too.
+    /// A failed request may complete only once `peer_has_left` as well.
     [[gnu::cold]] void end(transport::Ending ending, const char* explanation,
                            bool own_fault = false) noexcept {
         if (!std::exchange(running, false))

@@ -274,6 +274,9 @@ private:
                 break;
             }
             requester_.on_ack(frame.accepted);
+            if constexpr (!Link::shares_memory)
+                if (frame.is_request() && requester_.in_flight() != 0)
+                    link().note_crossing();
             if ((!channel_.busy || (channel_.running && responder_.takes_requests())) &&
                 responder_.accept_whole(frame, link().payload(), visit.pace)) [[likely]] {
                 link().end_frame();

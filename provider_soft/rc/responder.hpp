@@ -313,11 +313,10 @@ private:
     }
 
     void begin_arrival(const Frame& frame, const Buffer& buffer) noexcept {
-        const bool by_reference = (frame.flags & Frame::by_reference) != 0;
         first_ = frame;
         placement_ = {buffer, frame.length, &channel_.uploader};
-        arrival_ = by_reference ? Arrival::reference : Arrival::frames;
-        if (by_reference) {
+        arrival_ = (frame.flags & Frame::by_reference) != 0 ? Arrival::reference : Arrival::frames;
+        if (arrival_ == Arrival::reference) {
             const auto reference = short_payload_as<Reference>();
             placement_.tail = reference.tail;
             peer_address_ = reference.address;

@@ -30,7 +30,7 @@ public:
         return allowed_ && theirs_.status.can_copy.load(std::memory_order_relaxed) != 0;
     }
 
-    /// Copies memory that the peer has named in a request.
+    /// Copies from memory that the peer has named in a request.
     bool fetch(Bytes local, std::uint64_t remote) noexcept;
     /// Whether `copy_granted` is likely to work.
     [[nodiscard]] bool is_granted(const Segment& target, std::uint32_t access) const noexcept;

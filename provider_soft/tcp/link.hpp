@@ -73,6 +73,8 @@ public:
             accepted - written_.all <= tunable::most_unacknowledged)
             lazy_until_ = accepted;
     }
+    /// A request has crossed ours, so the peer waits for its acknowledgement and not for a reply.
+    void note_crossing() { takes_turns_ = false; }
     [[nodiscard]] bool is_lazy() const { return lazy_until_ != written_.all; }
     /// The count is owed now, also for lazy sends.
     void end_laziness() { lazy_until_ = written_.all; }

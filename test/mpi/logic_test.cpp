@@ -2,6 +2,7 @@
 #include "test/harness/catch.hpp"
 #include "tools/ompi_btl/attachments.hpp"
 #include "tools/ompi_btl/credits.hpp"
+#include "tools/ompi_btl/default_variables.hpp"
 #include "tools/ompi_btl/dialling.hpp"
 #include "tools/ompi_btl/striping.hpp"
 
@@ -74,6 +75,29 @@ std::vector<std::size_t> carry(std::vector<Lane> lanes, const std::vector<double
 }
 
 } // namespace
+
+TEST_CASE("Defaults for variables leave the user's values, and the list that another thread may be reading") {
+    using Entries = std::vector<std::string>;
+    const auto entries_of = [](char** list) {
+        Entries entries;
+        while (*list)
+            entries.emplace_back(*list++);
+        return entries;
+    };
+    setenv("DAPL_TEST_GIVEN", "theirs", 1);
+    char** const original = environ;
+    const Entries before = entries_of(original);
+    char** longer = nullptr;
+    {
+        const DefaultVariables defaults({{"DAPL_TEST_GIVEN", "ours"}, {"DAPL_TEST_ABSENT", "ours"}});
+        longer = environ;
+        CHECK(std::getenv("DAPL_TEST_GIVEN") == std::string("theirs"));
+        CHECK(std::getenv("DAPL_TEST_ABSENT") == std::string("ours"));
+        CHECK(entries_of(original) == before);
+    }
+    CHECK(entries_of(environ) == before);
+    CHECK(entries_of(longer).size() == before.size() + 1);
+}
 
 TEST_CASE("A route that refuses is given up after three calls") {
     Dialling dialling = dialling_over({Kind::tcp, Kind::tcp});

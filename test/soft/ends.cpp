@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <dlfcn.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -28,6 +29,8 @@ extern "C" [[gnu::no_sanitize_address]] long syscall(long number, ...) noexcept 
     const auto call = [&] {
         return found.load(std::memory_order_relaxed)(number, a[0], a[1], a[2], a[3], a[4], a[5]);
     };
+    if (number == SYS_sendto && (a[3] & MSG_MORE) != 0)
+        ++rig::corked_writes;
     if (number != SYS_process_vm_readv && number != SYS_process_vm_writev)
         return call();
 
@@ -57,6 +60,7 @@ std::uint64_t pattern(std::uint64_t seed, std::size_t index) {
 } // namespace
 
 CrossMemory cross_memory;
+std::atomic<int> corked_writes;
 
 void CrossMemory::reset() {
     error = copies = failures = 0;

@@ -34,6 +34,7 @@ struct CrossMemory {
     std::atomic<int> copies{0}, failures{0}; ///< Calls that moved something, and those failed by `error`.
 };
 extern CrossMemory cross_memory;
+extern std::atomic<int> corked_writes;
 
 /// What the process writes to its standard error while this lives.
 class CapturedLog {

@@ -195,6 +195,31 @@ TEST_CASE("The end of a stream is noticed although it arrives together with an a
     CHECK(sender.succeeds());
 }
 
+TEST_CASE("An acknowledgement waits for a reply only if the two ends take turns", "[link]") {
+    constexpr int rounds = 200;
+    const bool messages_cross = GENERATE(false, true);
+    CAPTURE(messages_cross);
+    Node node = open_soft("tcp");
+    const Link ends = node.connect();
+    const auto poll_for = [](DAT_EVD_HANDLE evd, int count) {
+        DAT_EVENT event{};
+        await("completions", [&] { return (count -= dat_evd_dequeue(evd, &event) == DAT_SUCCESS) <= 0; });
+    };
+    corked_writes = 0;
+    for (int round = 0; round < rounds; ++round) {
+        node.receive(ends.client, 1);
+        node.receive(ends.server, 2);
+        node.send(ends.client, 3);
+        if (!messages_cross)
+            poll_for(node.received, 1);
+        node.send(ends.server, 4);
+        poll_for(node.received, messages_cross ? 2 : 1);
+        poll_for(node.sent, 2);
+    }
+    CAPTURE(corked_writes.load());
+    CHECK((corked_writes > rounds / 2) == !messages_cross);
+}
+
 TEST_CASE("A send that waits for a receive does not hold up the peer's read", "[link]") {
     const std::string link = GENERATE("shm", "shm-copy", "tcp");
     const std::size_t size = GENERATE(std::size_t{8}, large);

@@ -2,6 +2,7 @@
 
 #include "dapl/support/text_file.hpp"
 #include "tools/common/handshake.hpp"
+#include "tools/ompi_btl/default_variables.hpp"
 #include "tools/ompi_btl/open_mpi.hpp"
 
 #include <arpa/inet.h>
@@ -20,24 +21,6 @@ namespace {
 constexpr std::size_t most_adapters = 32;
 // What an RDMA adapter's receives, queues and message buffers come to.
 constexpr std::size_t locked_memory_of_rail = 4 << 20;
-
-// Gives a variable a value while it lives, unless the user has.
-class DefaultVariable {
-public:
-    DefaultVariable(const char* name, const char* value) : name_(name), ours_(!std::getenv(name)) {
-        setenv(name, value, 0);
-    }
-    DefaultVariable(const DefaultVariable&) = delete;
-    DefaultVariable& operator=(const DefaultVariable&) = delete;
-    ~DefaultVariable() {
-        if (ours_)
-            unsetenv(name_);
-    }
-
-private:
-    const char* name_;
-    bool ours_;
-};
 
 std::uint64_t hash_of(std::string_view text) {
     return std::hash<std::string_view>()(text);
@@ -173,14 +156,15 @@ DAT_RETURN Adapter::register_memory(void* base, std::uint64_t length, unsigned r
 Adapters::Adapters(const std::string& names, std::size_t job_size) : job_size_(job_size) {
     // The launcher notices a host that dies, so an outage may last for as long as TCP itself allows.
     const char* const a_day = "86400000";
-    const DefaultVariable soft_patience("DAPL_SOFT_TIMEOUT_MS", a_day);
-    const DefaultVariable handshake_patience("DAPL_SCM_TIMEOUT_MS", a_day);
-    // A rank that only waits for a core must not look like one that computes, or the helpers of all the ranks
-    // would take the cores from them.
+    // A tick of one rank's helper holds up all that wait for that rank: at 4 ms, 16 ranks beside computing
+    // threads are ten times slower. And a rank that only waits for a core must not look like one that
+    // computes.
     const long ranks_per_core =
         (opal_process_info.num_local_peers + 1L) / std::max(sysconf(_SC_NPROCESSORS_ONLN), 1L);
-    const DefaultVariable soft_tick("DAPL_SOFT_TICK_MS",
-                                    std::to_string(4 * std::clamp(ranks_per_core, 1L, 25L)).c_str());
+    const DefaultVariables defaults(
+        {{"DAPL_SOFT_TIMEOUT_MS", a_day},
+         {"DAPL_SCM_TIMEOUT_MS", a_day},
+         {"DAPL_SOFT_TICK_MS", std::to_string(std::clamp(4 * ranks_per_core, 16L, 100L))}});
     if (names.empty())
         open_useful();
     else
