@@ -124,7 +124,7 @@ void Progress::tick(Clock::time_point now) noexcept {
         poll_sockets();
     const bool polled = polled_.exchange(false);
     change_duty([&] { duty_.on_tick(now, polled); });
-    // Two such programs that copy by themselves would otherwise never see each other wait.
+    // Without this, two programs that each copy by themselves would take each other for absent for good.
     if (polled && !may_spin_on_memory_)
         note_caller_waiting();
     if (state_ != Duty::State::dormant)

@@ -89,7 +89,8 @@ void Poller::hand_over() noexcept {
             next_stranger_ = slot.index + 1;
         if (const std::unique_lock lock(slot.lock, std::try_to_lock); lock && !slot.resting) {
             ++(slot.socket >= 0 ? sockets : rings);
-            // A ring counts only our polls, so that a peer is not rung for the time that we were away.
+            // For a ring only time spent polling counts, so that our own pause never rings the peer's
+            // doorbell.
             const Outlook link = review_link(slot, visit, slot.socket >= 0 ? elapsed : spun);
             outlook = {outlook.awaits_peer || link.awaits_peer,
                        outlook.peer_shares_core || link.peer_shares_core};

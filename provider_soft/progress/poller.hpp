@@ -91,7 +91,7 @@ private:
     std::uint32_t end_ = 0;
     std::uint32_t resume_ = 0; ///< The slot after the one at which the last scan stopped, or zero.
     std::int32_t period_ = tunable::review_period;
-    std::int32_t credit_ = period_; ///< What is left of it.
+    std::int32_t credit_ = period_; ///< What is left of the period until the next review.
     std::uint32_t polls_ = 0;       ///< These three count from the last review.
     std::uint32_t finds_ = 0;
     bool worked_ = false;

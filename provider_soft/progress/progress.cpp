@@ -188,7 +188,7 @@ Activity Progress::rest(QpSlot& slot, Visit& visit) noexcept {
 
 void Progress::watch_socket(QpSlot& slot) noexcept {
     const std::uint32_t events = slot.served->awaited_events();
-    // If the last request has just been answered, the thread that got the answer is about to set the bit.
+    // If epoll has just reported the socket, the thread that took the report is about to set the bit.
     if ((slot.watched_events & events) == events)
         return;
     if (slot.watched_events.exchange(events) == 0)

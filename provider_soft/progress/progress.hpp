@@ -81,7 +81,7 @@ public:
         if (has_lapsed_.load(std::memory_order_relaxed)) [[unlikely]]
             trust_caller();
     }
-    /// It has made an endpoint without the promise of late placement, so its polls alone show nothing.
+    /// An endpoint lacks DAT_IB_LATE_PLACEMENT, so the program may poll and yet wait by spinning on memory.
     void note_may_spin_on_memory() noexcept { may_spin_on_memory_ = true; }
     /// A peer's one-sided request has had to be served by the helper.
     void note_absence() noexcept { ready_.absent.store(1, std::memory_order_relaxed); }
@@ -130,8 +130,8 @@ private:
     std::atomic<Duty::State> state_{Duty::State::dormant}; ///< That of `duty_`.
     std::atomic<std::uint32_t> watched_sockets_{0};
     std::atomic<bool> polled_{false};
-    /// The helper has had to serve a link since the program was last seen waiting, which the count tells
-    /// apart.
+    /// The helper has had to serve a link since the program was last seen waiting. `waits_seen_` counts
+    /// those sightings, so that each link's count of lapses can start again after one.
     std::atomic<bool> has_lapsed_{false};
     std::atomic<std::uint32_t> waits_seen_{0};
 
@@ -140,8 +140,8 @@ private:
     std::atomic<bool> may_spin_on_memory_{false};
     std::atomic<bool> wake_pending_{false};
     std::atomic<bool> stopping_{false};
-    /// It guards the next four, and keeps a slot's `served` and descriptors for a look without the slot's
-    /// lock. Nothing is locked under it.
+    /// It guards the next four members, and keeps a slot's `served` and descriptors for a look without the
+    /// slot's lock. Nothing is locked under it.
     std::mutex mutex_;
     Duty duty_;
     std::uint32_t listeners_ = 0;

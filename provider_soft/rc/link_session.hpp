@@ -457,7 +457,7 @@ private:
 
     Progress& progress_;
     QpSlot& slot_;
-    bool has_rung_ = false; ///< In this quiet spell.
+    bool has_rung_ = false; ///< The peer's doorbell, since the link last had traffic.
     Reading reading_ = Reading::header;
     Closing closing_ = Closing::not_begun;
     Requester<Link> requester_;

@@ -376,7 +376,7 @@ private:
     Flow flow_ = Flow::open;
     Arrival arrival_ = Arrival::none;
     bool needs_receive_ = false; ///< The peer is told to resume only once there is one.
-    bool was_woken_ = false;     ///< It has been told so, and others were not.
+    bool was_woken_ = false;     ///< It has been, for a shared receive that others waited for too.
     std::optional<Clock::time_point> receive_deadline_;
 
     Frame first_{}; ///< Of the request that is arriving.

@@ -83,7 +83,7 @@ public:
         return theirs_.status.rests.load(relaxed) != rests_answered_.load(relaxed);
     }
     void flush(Pace pace, std::uint32_t in_flight) noexcept;
-    /// The system was short of memory for it, so the link must be served again although no event will say so.
+    /// Ringing failed for lack of memory, so the link must be served again although no event will say so.
     [[nodiscard]] bool owes_doorbell() const { return owes_doorbell_; }
     [[nodiscard]] bool has_deferred(std::uint32_t /*accepted*/) const { return owes_doorbell_; }
     /// Wakes the peer's helper, and says whether that has worked.
@@ -211,7 +211,7 @@ private:
     [[nodiscard]] bool is_published(std::uint32_t position) const {
         return in_.at(position).start.load() != 0;
     }
-    /// For any frame, as far as is known.
+    /// Whether the longest frame fits, by the peer's count as it was last read.
     [[nodiscard]] bool has_room() const {
         return lines_sent_ - lines_freed_ <= Ring::line_count - Ring::longest_frame;
     }

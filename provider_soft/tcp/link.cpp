@@ -148,7 +148,7 @@ std::optional<std::uint32_t> TcpLink::send(Frame frame, ConstBytes payload) noex
     return continuing && sent == 0 ? std::nullopt : std::optional(sent);
 }
 
-/// Since our last request it has made one, and perhaps one more that it does not wait for.
+/// Since our last request the peer has made one, and perhaps one more that it does not wait for.
 bool TcpLink::peer_took_one_turn(std::uint32_t accepted) const {
     return accepted - at_post_.all - 1 < tunable::most_unacknowledged &&
            accepted - unawaited_ - at_post_.awaited <= 1;

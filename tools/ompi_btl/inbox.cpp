@@ -21,8 +21,8 @@ std::optional<DAT_RMR_TRIPLET> Inbox::offer_ring(Peer& peer) {
     return place;
 }
 
-// These come before the send that has just arrived. Delivering them now would release the lock, and let
-// another thread take a later send first.
+// The ring's messages come before the send that has just arrived. Delivering them now would release the lock,
+// and let another thread take a later send first.
 [[gnu::noinline]] void Inbox::hold_from_ring(Peer& peer) {
     while (const auto message = peer.ring_in->take(peer.main.sends_received))
         take_slowly(peer, {message->tag}, message->body);
