@@ -109,6 +109,9 @@ constexpr std::uint32_t pipeline_piece = 16 * kibibyte;
 constexpr std::uint32_t chunks_always_granted = 1;
 constexpr std::uint32_t most_chunks_per_link = 16;
 constexpr std::uint32_t chunks_freely_shared = 32;
+/// A link whose peer has caught up goes round in no more of the pool than this. Going round in all its
+/// chunks, which fill a core's own cache, can make a stream from cold memory half as fast.
+constexpr std::uint32_t pool_working_set = 256 * kibibyte;
 /// Messages up to this length use only this much of a chunk, so that a link touches little memory.
 constexpr std::uint32_t short_chunk = 16 * kibibyte;
 

@@ -22,6 +22,8 @@ public:
         ticking,   ///< At each tick it looks for traffic that has waited since the last one.
         attentive, ///< Besides, a link that it has served rests, so that the next message wakes it.
     };
+    /// What the program has done since the last tick. One that spins on memory takes completions too.
+    enum class Use : std::uint8_t { none, completions, many_polls };
 
     explicit Duty(Clock::duration tick) : tick_(tick) {}
 
@@ -42,14 +44,13 @@ public:
         state_ = State::ticking;
         next_tick_ = now + tick_;
     }
-    /// `polled` says whether the program has polled much since the last tick.
-    void on_tick(Clock::time_point now, bool polled) {
+    void on_tick(Clock::time_point now, Use use) {
         next_tick_ = now + tick_;
-        if (polled)
+        if (use != Use::none)
             last_use_ = now;
         if (now - last_use_ >= tunable::quiet_ticks * tick_)
             state_ = State::dormant;
-        else if (polled && now - last_evidence_ >= tunable::evidence_ticks * tick_)
+        else if (use == Use::many_polls && now - last_evidence_ >= tunable::evidence_ticks * tick_)
             state_ = State::ticking;
     }
     /// The helper has had to serve one link again and again.

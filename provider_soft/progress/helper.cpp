@@ -122,10 +122,10 @@ void Progress::look(QpSlot& slot) noexcept {
 void Progress::tick(Clock::time_point now) noexcept {
     if (has_resting_sockets())
         poll_sockets();
-    const bool polled = polled_.exchange(false);
-    change_duty([&] { duty_.on_tick(now, polled); });
+    const Duty::Use use = use_.exchange(Duty::Use::none);
+    change_duty([&] { duty_.on_tick(now, use); });
     // Without this, two programs that each copy by themselves would take each other for absent for good.
-    if (polled && !may_spin_on_memory_)
+    if (use == Duty::Use::many_polls && !may_spin_on_memory_)
         note_caller_waiting();
     if (state_ != Duty::State::dormant)
         return queue_pairs_.for_each_ready([this](QpSlot& slot) { look(slot); });

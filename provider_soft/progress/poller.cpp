@@ -74,7 +74,7 @@ void Poller::hand_over() noexcept {
     const Clock::duration elapsed = now - std::exchange(last_review_, now);
     const Clock::duration spun =
         std::min<Clock::duration>(elapsed, std::exchange(polls_, 0) * tunable::longest_idle_poll);
-    progress_.note_polls();
+    progress_.note_use(Duty::Use::many_polls);
     const bool in_vain = std::exchange(finds_, 0) < tunable::finds_per_review;
 
     // A program may poll one queue while it waits for what a peer does through the links of another.

@@ -43,6 +43,7 @@ public:
     /// The poll has a completion to give, whichever thread has made it.
     [[gnu::always_inline]] void note_completion(bool is_receive) noexcept {
         worked_ = true;
+        progress_.note_use(Duty::Use::completions);
         if (std::exchange(polls_in_vain_, 0) > tunable::polls_that_show_waiting && is_receive)
             progress_.note_caller_waiting();
     }

@@ -49,8 +49,8 @@ public:
     Activity tend(QpSlot& slot, Visit& visit) noexcept;
     /// Serves the link until nothing is put off, and lets it rest unless the result is `unfinished`.
     Activity rest(QpSlot& slot, Visit& visit) noexcept;
-    /// Has epoll report the link's socket, if it has one.
-    void watch_socket(QpSlot& slot) noexcept;
+    /// Has epoll report the link's socket, if it has one. False if the kernel lacks the memory for that.
+    bool watch_socket(QpSlot& slot) noexcept;
     void unwatch_socket(QpSlot& slot) noexcept;
     void set_awaiting(QpSlot& slot, bool awaiting) noexcept {
         if (slot.awaiting.load(std::memory_order_relaxed) == awaiting)
@@ -71,10 +71,10 @@ public:
     /// A completion queue begins or ceases to have somebody who waits for its notification.
     void add_listener() noexcept;
     void remove_listener() noexcept;
-    /// The program has polled many times.
-    void note_polls() noexcept {
-        if (!polled_.load(std::memory_order_relaxed))
-            polled_.store(true, std::memory_order_relaxed);
+    /// Of two threads' notes the lesser may stay, until the other's next one.
+    void note_use(Duty::Use use) noexcept {
+        if (use_.load(std::memory_order_relaxed) < use) [[unlikely]]
+            use_.store(use, std::memory_order_relaxed);
     }
     /// The program waits for its peers by polling, so neither they nor the helper need stand in for it.
     void note_caller_waiting() noexcept {
@@ -129,7 +129,7 @@ private:
     QpTable queue_pairs_;
     std::atomic<Duty::State> state_{Duty::State::dormant}; ///< That of `duty_`.
     std::atomic<std::uint32_t> watched_sockets_{0};
-    std::atomic<bool> polled_{false};
+    std::atomic<Duty::Use> use_{Duty::Use::none};
     /// The helper has had to serve a link since the program was last seen waiting. `waits_seen_` counts
     /// those sightings, so that each link's count of lapses can start again after one.
     std::atomic<bool> has_lapsed_{false};

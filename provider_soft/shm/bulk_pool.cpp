@@ -50,7 +50,10 @@ bool ChunkQueue::reuse(std::uint32_t frames_taken, std::uint32_t room) noexcept 
     return true;
 }
 
-bool ChunkQueue::extend(std::uint32_t room) noexcept {
+bool ChunkQueue::renew(std::uint32_t frames_taken, std::uint32_t room) noexcept {
+    trim(frames_taken, tunable::pool_working_set / room);
+    if (reuse(frames_taken, room))
+        return true;
     const std::optional<std::uint16_t> index = size() < chunks_.size() ? pool_.take(size()) : std::nullopt;
     if (index)
         begin(*index, room);

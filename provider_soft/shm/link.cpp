@@ -53,9 +53,11 @@ bool ShmLink::put_in_pool(std::byte* place, ConstBytes payload, std::uint32_t me
     const auto size = static_cast<std::uint32_t>(payload.size());
     const std::uint32_t room =
         message_length <= tunable::short_chunk ? tunable::short_chunk : AdapterLayout::chunk_size;
-    if (!chunks_.has_room(size) && !chunks_.reuse(lines_freed_, room) &&
-        !(find_room(), chunks_.reuse(lines_freed_, room) || chunks_.extend(room)))
-        return false;
+    if (!chunks_.has_room(size) && !chunks_.reuse(lines_freed_, room)) {
+        find_room();
+        if (!chunks_.renew(lines_freed_, room))
+            return false;
+    }
     const std::uint32_t offset = chunks_.fill(size, lines_sent_ + 1);
     std::memcpy(&adapter_.layout().pool[offset], payload.data(), size);
     std::memcpy(place, &offset, sizeof offset);

@@ -7,6 +7,7 @@
 #include "test/harness/catch.hpp"
 
 #include <list>
+#include <set>
 #include <thread>
 
 namespace dapl::soft {
@@ -14,18 +15,19 @@ namespace {
 
 using namespace std::chrono_literals;
 using State = Duty::State;
+using Use = Duty::Use;
 
 constexpr auto quiet_spell = tunable::quiet_ticks * tunable::tick;
 constexpr auto evidence_life = tunable::evidence_ticks * tunable::tick;
 
 struct Timeline {
     /// Runs the ticks of this long, or until they stop, and gives the time that has passed.
-    Clock::duration pass(Clock::duration time, bool polled) {
+    Clock::duration pass(Clock::duration time, Use use) {
         const Clock::time_point start = now;
         while (duty.next_tick() && now - start < time) {
             now = duty.next_tick().value_or(now);
             REQUIRE(duty.is_tick_due(now));
-            duty.on_tick(now, polled);
+            duty.on_tick(now, use);
         }
         return now - start;
     }
@@ -38,7 +40,7 @@ TEST_CASE_METHOD(Timeline, "The helper ticks from a wake-up until a quiet spell 
     CHECK_FALSE(duty.next_tick());
     duty.on_wake(now);
     CHECK_FALSE(duty.is_tick_due(now + tunable::tick - 1ns));
-    CHECK(pass(1h, false) == quiet_spell);
+    CHECK(pass(1h, Use::none) == quiet_spell);
     CHECK(duty.state() == State::dormant);
     CHECK_FALSE(duty.is_tick_due(now + 1h));
 }
@@ -50,32 +52,37 @@ TEST_CASE_METHOD(Timeline, "Wake-ups do not put off a tick", "[parts]") {
 }
 
 TEST_CASE_METHOD(Timeline, "A program that computes between its polls changes nothing", "[parts]") {
+    const Use use = GENERATE(Use::completions, Use::many_polls);
     duty.on_wake(now);
     for (int step = 0; step < 100; ++step) {
-        pass(quiet_spell - tunable::tick, false);
+        pass(quiet_spell - tunable::tick, Use::none);
         REQUIRE(duty.state() == State::ticking);
-        pass(tunable::tick, true);
+        pass(tunable::tick, use);
     }
 }
 
 TEST_CASE_METHOD(Timeline, "The helper is attentive for as long as there is evidence", "[parts]") {
     for (int message = 0; message < 100; ++message) {
         duty.on_evidence(now);
-        pass(evidence_life - tunable::tick, true);
+        pass(evidence_life - tunable::tick, Use::many_polls);
         REQUIRE(duty.state() == State::attentive);
     }
     SECTION("Polls end that once the evidence is old") {
-        pass(tunable::tick, true);
+        pass(tunable::tick, Use::many_polls);
         CHECK(duty.state() == State::ticking);
+    }
+    SECTION("Completions alone do not, since a program that spins on memory takes its own") {
+        pass(2 * quiet_spell, Use::completions);
+        CHECK(duty.state() == State::attentive);
     }
     SECTION("A program that waits by polling ends it at once") {
         duty.on_caller_waiting();
         CHECK(duty.state() == State::ticking);
     }
     SECTION("Without polls it costs nothing, and lasts until the quiet spell") {
-        pass(quiet_spell / 2, false);
+        pass(quiet_spell / 2, Use::none);
         CHECK(duty.state() == State::attentive);
-        pass(1h, false);
+        pass(1h, Use::none);
         duty.on_caller_waiting();
         CHECK(duty.state() == State::dormant);
     }
@@ -131,7 +138,7 @@ TEST_CASE("Where the pool cannot win, the kernel copies every long message", "[p
 
 /// Takes what a link to a stopped peer would, and gives the number of chunks.
 std::uint32_t hoard(ChunkQueue& link) {
-    while (link.extend(AdapterLayout::chunk_size))
+    while (link.renew(0, AdapterLayout::chunk_size))
         link.fill(AdapterLayout::chunk_size, link.size());
     return link.size();
 }
@@ -146,11 +153,22 @@ TEST_CASE("Hundreds of stopped peers leave chunks of the bulk pool for a further
     CHECK(hoard(links.emplace_back(pool)) == tunable::most_chunks_per_link);
 }
 
+TEST_CASE("A link whose peer has caught up goes round in its working set again", "[parts]") {
+    BulkPool pool;
+    ChunkQueue link(pool);
+    std::set<std::uint32_t> places;
+    for (std::uint32_t taken = hoard(link); taken < 100; ++taken) {
+        REQUIRE(link.renew(taken, AdapterLayout::chunk_size));
+        places.insert(link.fill(AdapterLayout::chunk_size, taken + 1));
+    }
+    CHECK(places.size() * AdapterLayout::chunk_size == tunable::pool_working_set);
+}
+
 TEST_CASE("A chunk is used again only once the peer has taken its last frame", "[parts]") {
     const std::uint32_t first = GENERATE(1U, 0xFFFFFFFFU);
     BulkPool pool;
     ChunkQueue link(pool);
-    REQUIRE(link.extend(AdapterLayout::chunk_size));
+    REQUIRE(link.renew(first - 1, AdapterLayout::chunk_size));
     const std::uint32_t place = link.fill(100, first);
     CHECK(link.fill(100, first + 1) >= place + 100);
     CHECK_FALSE(link.reuse(first - 1, 128));
