@@ -4,6 +4,7 @@
 #include "tools/dat-conform/report.hpp"
 
 #include <CLI/CLI.hpp>
+#include <boost/algorithm/string/join.hpp>
 
 #include <csignal>
 #include <cstring>
@@ -102,10 +103,10 @@ void declare_options(CLI::App& app, Request& request) {
     app.add_option("-x,--exclude", request.excluded, "Leave out the checks that match")
         ->allow_extra_args(false);
     app.add_flag("-l,--list", request.list, "Show each check's name and rule, and run nothing");
-    app.add_option("-D,--ia", options.adapter,
-                   "The adapter to judge (default: soft, or across hosts a reachable one)")
-        ->multi_option_policy(CLI::MultiOptionPolicy::Join)
-        ->delimiter(',');
+    app.add_option_function<std::vector<std::string>>(
+           "-D,--ia", [&options](const auto& names) { options.adapter = boost::join(names, ","); },
+           "The adapter to judge (default: soft, or across hosts a reachable one)")
+        ->allow_extra_args(false);
     auto* server = app.add_flag("--server", request.server, "Run the passive ends for clients");
     app.add_option("--client", options.server_host, "Run the passive ends on the server at HOST")
         ->type_name("HOST")

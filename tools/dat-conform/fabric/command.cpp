@@ -35,6 +35,8 @@ double seconds_in(const std::string& time) {
 
 // A user who has set DAT_ADAPTERS has said which adapters are meant.
 std::vector<std::string> adapters_in(std::string list) {
+    if (!list.empty() && (',' + list + ',').find(",,") != std::string::npos)
+        throw std::invalid_argument("--ia " + printable(list) + " has an empty adapter name");
     if (const char* listed = std::getenv("DAT_ADAPTERS"); list.empty() && listed != nullptr)
         list = listed;
     std::istringstream words(list);
