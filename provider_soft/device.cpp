@@ -42,10 +42,7 @@ Address address_of(const transport::AdapterSpec& spec) {
 transport::DeviceInfo describe(const Address& address) {
     // As on RoCE, the GID is the IP address, and an IPv4 one is mapped.
     std::array<std::uint8_t, 16> gid{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xFF, 0xFF};
-    if (address.family() == AF_INET)
-        std::memcpy(&gid[12], &address.v4().sin_addr, sizeof(in_addr));
-    else
-        std::memcpy(gid.data(), &address.v6().sin6_addr, gid.size());
+    std::ranges::copy_backward(address.host(), gid.end());
 
     // Memory and descriptors are the only real limits on the numbers of objects.
     constexpr int many = 1 << 20;

@@ -147,7 +147,7 @@ public:
     [[gnu::always_inline]] int post_receive(const Post& post, std::span<const transport::Segment> segments,
                                             std::uint32_t traits) noexcept {
         Work& work = add(post, traits);
-        if (post.flags != 0 && (post.flags & quiet_flag_) != 0) [[unlikely]]
+        if ((post.flags & quiet_flag_) != 0) [[unlikely]]
             work.traits |= Work::quiet;
         return transport::post_receive(*qp, id_of(work), segments.data(),
                                        static_cast<std::uint32_t>(segments.size()));

@@ -1,5 +1,6 @@
 #include "dapl/transport/address.hpp"
 
+#include <algorithm>
 #include <arpa/inet.h>
 #include <array>
 #include <bit>
@@ -42,6 +43,12 @@ socklen_t Address::size() const {
     return family() == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
 }
 
+std::span<const std::uint8_t> Address::host() const {
+    if (family() == AF_INET)
+        return {reinterpret_cast<const std::uint8_t*>(&v4().sin_addr), sizeof(in_addr)};
+    return v6().sin6_addr.s6_addr;
+}
+
 // The port has the same offset in both families.
 std::uint16_t Address::port() const {
     return ntohs(storage_.v4.sin_port);
@@ -54,10 +61,7 @@ Address Address::with_port(std::uint16_t port) const {
 }
 
 bool Address::same_host(const Address& other) const {
-    if (family() != other.family())
-        return false;
-    return family() == AF_INET ? v4().sin_addr.s_addr == other.v4().sin_addr.s_addr
-                               : IN6_ARE_ADDR_EQUAL(&v6().sin6_addr, &other.v6().sin6_addr);
+    return family() == other.family() && std::ranges::equal(host(), other.host());
 }
 
 bool Address::is_wildcard() const {
@@ -77,19 +81,16 @@ bool Address::is_link_local() const {
 unsigned Address::common_prefix_length(const Address& other) const {
     if (family() != other.family())
         return 0;
-    if (family() == AF_INET)
-        return std::countl_zero(ntohl(v4().sin_addr.s_addr ^ other.v4().sin_addr.s_addr));
     unsigned length = 0;
-    for (std::size_t i = 0; i < sizeof(in6_addr) && length == 8 * i; ++i)
-        length += std::countl_zero(
-            static_cast<std::uint8_t>(v6().sin6_addr.s6_addr[i] ^ other.v6().sin6_addr.s6_addr[i]));
+    for (std::size_t i = 0; i < host().size() && length == 8 * i; ++i)
+        length += std::countl_zero(static_cast<std::uint8_t>(host()[i] ^ other.host()[i]));
     return length;
 }
 
 std::string Address::text() const {
     std::array<char, INET6_ADDRSTRLEN> buffer{};
-    const void* host = family() == AF_INET ? static_cast<const void*>(&v4().sin_addr) : &v6().sin6_addr;
-    return inet_ntop(family(), host, buffer.data(), buffer.size()) != nullptr ? buffer.data() : "(none)";
+    return inet_ntop(family(), host().data(), buffer.data(), buffer.size()) != nullptr ? buffer.data()
+                                                                                       : "(none)";
 }
 
 } // namespace dapl::transport

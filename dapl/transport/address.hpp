@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <netinet/in.h>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,8 @@ public:
     [[nodiscard]] const sockaddr_in& v4() const { return storage_.v4; }
     [[nodiscard]] const sockaddr_in6& v6() const { return storage_.v6; }
 
+    /// The 4 or 16 bytes of the host part, in network order.
+    [[nodiscard]] std::span<const std::uint8_t> host() const;
     [[nodiscard]] std::uint16_t port() const;
     [[nodiscard]] Address with_port(std::uint16_t port) const;
     [[nodiscard]] bool same_host(const Address& other) const;

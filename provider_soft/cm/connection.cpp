@@ -86,10 +86,7 @@ Greeting Connection::own_greeting(Greeting::Kind kind, std::uint16_t port) const
         greeting.token = static_cast<DatagramQp&>(qp_).token();
     }
     greeting.family = address.family() == AF_INET ? 4 : 6;
-    if (address.family() == AF_INET)
-        std::memcpy(greeting.address.data(), &address.v4().sin_addr, sizeof(in_addr));
-    else
-        std::memcpy(greeting.address.data(), &address.v6().sin6_addr, sizeof(in6_addr));
+    std::ranges::copy(address.host(), greeting.address.begin());
     return greeting;
 }
 
@@ -106,10 +103,12 @@ void Connection::establish(transport::PrivateData data) {
     auto& qp = static_cast<ReliableQp&>(qp_);
     const Settings& settings = adapter_.settings;
     const char* link_name =
-        memory_ ? qp.attach(ShmLink::Setup{conversation_->release(), std::move(*memory_), adapter_.segment,
-                                           settings.link != LinkChoice::shm_copy},
-                            link_events_)
-                : qp.attach(TcpLink::Setup{conversation_->release(), settings.silence_limit}, link_events_);
+        memory_
+            ? qp.attach(ShmLink::Setup{conversation_->release(), std::move(*memory_), adapter_.segment,
+                                       settings.link != LinkChoice::shm_copy},
+                        link_events_)
+            : qp.attach(TcpLink::Setup{conversation_->release(), settings.silence_limit, qp.spare_buffers()},
+                        link_events_);
     memory_.reset();
     conversation_.reset();
     provider_log()(Topic::cm, "connected over ", link_name);

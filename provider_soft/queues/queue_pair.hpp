@@ -30,7 +30,7 @@ public:
     [[nodiscard]] Progress& progress() const { return progress_; }
     [[nodiscard]] transport::LinkStatistics& statistics() const { return statistics_; }
     [[nodiscard]] const Protection& protection() const { return protection_; }
-    [[nodiscard]] CompletionQueue& receive_cq() const { return receive_cq_; }
+    [[nodiscard]] SpareBuffers& spare_buffers() const { return receive_cq_.spare_buffers(); }
     [[nodiscard]] bool receives_on(const CompletionQueue* cq) const { return cq == &receive_cq_; }
     [[nodiscard]] bool requests_on(const CompletionQueue* cq) const { return cq == &send_cq_; }
 

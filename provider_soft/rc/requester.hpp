@@ -335,7 +335,7 @@ private:
             awaited_ = sent_;
         fetches_ += request.fetches() ? 1 : 0;
         references_ += route == Route::reference ? 1 : 0;
-        if (route == Route::reference || route == Route::direct)
+        if ((route == Route::reference || route == Route::direct) && request.length >= tunable::long_message)
             pool_record_.on_kernel_copy();
         outstanding_.push(request);
         offset_ = 0;

@@ -14,7 +14,6 @@ std::unique_ptr<Session> Session::create(QueuePair& qp, ShmLink::Setup setup, En
 }
 
 std::unique_ptr<Session> Session::create(QueuePair& qp, TcpLink::Setup setup, EndListeners listeners) {
-    setup.spares = &qp.receive_cq().spare_buffers();
     return std::make_unique<LinkSession<TcpLink>>(qp, std::move(setup), std::move(listeners));
 }
 

@@ -1,6 +1,6 @@
 #include "provider_soft/tcp/link.hpp"
 
-#include "dapl/transport/address.hpp"
+#include "dapl/transport/handshake.hpp"
 #include "dapl/transport/silence.hpp"
 
 #include <algorithm>
@@ -31,22 +31,15 @@ void send_without_delay(int socket) {
 }
 
 bool is_within_host(int socket) {
-    const auto end = [socket](auto* ask) {
-        sockaddr_storage address{};
-        socklen_t size = sizeof address;
-        ask(socket, reinterpret_cast<sockaddr*>(&address), &size);
-        return transport::Address::from(reinterpret_cast<sockaddr*>(&address));
-    };
-    const auto ours = end(getsockname);
-    const auto theirs = end(getpeername);
-    return ours && theirs && (theirs->is_loopback() || theirs->same_host(*ours));
+    const transport::Address peer = transport::peer_address_of(socket);
+    return peer.is_loopback() || peer.same_host(transport::local_address_of(socket));
 }
 
 } // namespace
 
 TcpLink::TcpLink(Setup setup)
     : socket_(std::move(setup.socket)), silence_limit_(setup.silence_limit),
-      within_host_(is_within_host(socket())), out_(setup.spares->front()), in_(setup.spares->back()) {
+      within_host_(is_within_host(socket())), out_(setup.spares.front()), in_(setup.spares.back()) {
     send_without_delay(socket());
     transport::limit_silence(socket(), silence_limit_, transport::Traffic::bulk);
 }

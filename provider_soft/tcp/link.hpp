@@ -25,7 +25,7 @@ public:
     struct Setup {
         UniqueFd socket;
         std::chrono::milliseconds silence_limit;
-        SpareBuffers* spares = nullptr; ///< Session::create fills this in.
+        SpareBuffers& spares;
     };
 
     explicit TcpLink(Setup setup);

@@ -19,9 +19,6 @@ class StreamBuffer {
 public:
     class Spare {
     public:
-        Spare() = default;
-        Spare(const Spare&) = delete;
-        Spare& operator=(const Spare&) = delete;
         ~Spare() { delete[] bytes_.load(); }
 
     private:

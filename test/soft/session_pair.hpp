@@ -39,6 +39,7 @@ public:
 
     [[nodiscard]] std::uint32_t key() const { return region_.local_key(); }
     [[nodiscard]] std::uint32_t ready_index() const { return qp_.slot().index; }
+    [[nodiscard]] SpareBuffers& spare_buffers() const { return qp_.spare_buffers(); }
 
     void post(const transport::SendRequest& request) {
         const std::lock_guard lock(qp_.slot().lock);
@@ -105,7 +106,8 @@ public:
         for (const unsigned side : {0, 1}) {
             auto [theirs, ours] = socket_pair();
             setsockopt(theirs.get(), SOL_SOCKET, SO_SNDBUF, &room, sizeof room);
-            ends[side]->attach(TcpLink::Setup{std::move(theirs), std::chrono::seconds(1)});
+            ends[side]->attach(
+                TcpLink::Setup{std::move(theirs), std::chrono::seconds(1), ends[side]->spare_buffers()});
             sockets_[side] = std::move(ours);
         }
     }

@@ -278,7 +278,10 @@ std::size_t locked_memory_limit() {
 
 std::uint64_t this_place() {
     std::string boot;
-    for_each_line("/proc/sys/kernel/random/boot_id", [&](const char* line) { return boot = line, false; });
+    for_each_line("/proc/sys/kernel/random/boot_id", [&](const char* line) {
+        boot = line;
+        return false;
+    });
     struct stat network_namespace {};
     if (boot.empty() || stat("/proc/self/ns/net", &network_namespace) != 0)
         boot = opal_process_info.nodename;
