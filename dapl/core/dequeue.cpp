@@ -156,7 +156,7 @@ void Evd::add_early_events(const std::vector<QueuedEvent>& events) noexcept {
     return DAT_SUCCESS;
 }
 
-/// Apart from `dequeue_locked`, which then calls nothing and need save no register.
+/// Kept out of `dequeue_locked`, so that that calls nothing and need save no register.
 [[gnu::noinline]] DAT_RETURN Evd::poll_and_take(Header& header, DAT_EVENT* event) noexcept {
     Evd& evd = object_of<Evd>(header);
     const Polled polled = transport::poll(*evd.cq_);

@@ -22,7 +22,8 @@ public:
         ticking,   ///< At each tick it looks for traffic that has waited since the last one.
         attentive, ///< Besides, a link that it has served rests, so that the next message wakes it.
     };
-    /// What the program has done since the last tick. One that spins on memory takes completions too.
+    /// What the program has done since the last tick. Completions keep the helper ticking. Only many polls
+    /// end `attentive`, since a program that spins on memory takes completions too.
     enum class Use : std::uint8_t { none, completions, many_polls };
 
     explicit Duty(Clock::duration tick) : tick_(tick) {}

@@ -109,7 +109,8 @@ void Progress::answer_doorbell(QpSlot& slot) noexcept {
     slot.bit.set();
 }
 
-/// Takes no lock of the link's, which would cost its poller the bias.
+/// Marks waiting traffic as overdue, and summons the link if no poll has removed that mark by the next tick.
+/// It leaves the slot's lock alone, which is biased to the poller.
 void Progress::look(QpSlot& slot) noexcept {
     const std::lock_guard lock(mutex_);
     if ((slot.visitor & QpSlot::overdue) != 0)
@@ -120,7 +121,7 @@ void Progress::look(QpSlot& slot) noexcept {
 }
 
 void Progress::tick(Clock::time_point now) noexcept {
-    if (has_resting_sockets())
+    if (has_watched_sockets())
         poll_sockets();
     const Duty::Use use = use_.exchange(Duty::Use::none);
     change_duty([&] { duty_.on_tick(now, use); });

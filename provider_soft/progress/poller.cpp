@@ -32,7 +32,7 @@ void Poller::add(QpSlot& slot) noexcept {
     const std::uint32_t start = std::exchange(resume_, 0);
     if (start != 0 && !queue_pairs_.for_each_ready(start, end_, mask_, serve))
         return true;
-    if (progress_.has_resting_sockets())
+    if (progress_.has_watched_sockets())
         poll_sockets();
     queue_pairs_.for_each_ready(first_, end_, mask_, serve);
     return found;

@@ -25,7 +25,7 @@ public:
     [[gnu::always_inline]] bool poll() noexcept {
         Visit visit{Pace::polling, &cq_};
         // Most queues have one queue pair, whose poll is a third shorter without the scan.
-        const bool found = only_ != nullptr && !progress_.has_resting_sockets()
+        const bool found = only_ != nullptr && !progress_.has_watched_sockets()
                                ? only_->bit.is_set() && visit_link(*only_, visit)
                                : scan(visit);
         ++polls_;

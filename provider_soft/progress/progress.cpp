@@ -70,7 +70,8 @@ void Progress::start() {
 
 void Progress::attach(QpSlot& slot, Served& served, int socket, int doorbell) {
     slot.lock.assert_held();
-    if (doorbell >= 0 && !control_epoll(alarms_, EPOLL_CTL_ADD, doorbell, EPOLLIN, slot.index))
+    if (socket >= 0 ? !control_epoll(sockets_, EPOLL_CTL_ADD, socket, EPOLLONESHOT, slot.index)
+                    : !control_epoll(alarms_, EPOLL_CTL_ADD, doorbell, EPOLLIN, slot.index))
         transport::throw_errno(errno, "watch a socket");
     change_duty([&] {
         slot.served = &served;
@@ -177,34 +178,29 @@ Activity Progress::rest(QpSlot& slot, Visit& visit) noexcept {
         if (!slot.is_left_to_epoll())
             activity = std::max(activity, slot.serve(visit));
     }
-    if (activity == Activity::unfinished || !watch_socket(slot)) {
-        activity = Activity::unfinished;
+    if (activity == Activity::unfinished)
         slot.bit.set();
-    }
+    else
+        watch_socket(slot);
     visit.pace = pace;
     return activity;
 }
 
-bool Progress::watch_socket(QpSlot& slot) noexcept {
+void Progress::watch_socket(QpSlot& slot) noexcept {
     const std::uint32_t events = slot.served->awaited_events();
     // If epoll has just reported the socket, the thread that took the report is about to set the bit.
     if ((slot.watched_events & events) == events)
-        return true;
+        return;
     if (slot.watched_events.exchange(events) == 0)
         ++watched_sockets_;
     // Input is the usual case, which edges spare a system call for each message.
     const std::uint32_t mode = events == EPOLLIN ? EPOLLRDHUP | EPOLLET : EPOLLONESHOT;
-    if (control_epoll(sockets_, EPOLL_CTL_MOD, slot.socket, events | mode, slot.index) ||
-        control_epoll(sockets_, EPOLL_CTL_ADD, slot.socket, events | mode, slot.index))
-        return true;
-    note_unwatched(slot);
-    return false;
+    control_epoll(sockets_, EPOLL_CTL_MOD, slot.socket, events | mode, slot.index);
 }
 
-/// Even a silent place in an epoll set adds 3% to the latency of a short message.
 void Progress::unwatch_socket(QpSlot& slot) noexcept {
     if (note_unwatched(slot))
-        control_epoll(sockets_, EPOLL_CTL_DEL, slot.socket, 0, 0);
+        control_epoll(sockets_, EPOLL_CTL_MOD, slot.socket, EPOLLONESHOT, slot.index);
 }
 
 bool Progress::note_unwatched(QpSlot& slot) noexcept {

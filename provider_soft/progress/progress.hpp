@@ -49,8 +49,8 @@ public:
     Activity tend(QpSlot& slot, Visit& visit) noexcept;
     /// Serves the link until nothing is put off, and lets it rest unless the result is `unfinished`.
     Activity rest(QpSlot& slot, Visit& visit) noexcept;
-    /// Has epoll report the link's socket, if it has one. False if the kernel lacks the memory for that.
-    bool watch_socket(QpSlot& slot) noexcept;
+    /// Has epoll report the link's socket, if it has one.
+    void watch_socket(QpSlot& slot) noexcept;
     void unwatch_socket(QpSlot& slot) noexcept;
     void set_awaiting(QpSlot& slot, bool awaiting) noexcept {
         if (slot.awaiting.load(std::memory_order_relaxed) == awaiting)
@@ -71,7 +71,7 @@ public:
     /// A completion queue begins or ceases to have somebody who waits for its notification.
     void add_listener() noexcept;
     void remove_listener() noexcept;
-    /// Of two threads' notes the lesser may stay, until the other's next one.
+    /// Records the highest use since the last tick. In a race a lower one may win, until the next call.
     void note_use(Duty::Use use) noexcept {
         if (use_.load(std::memory_order_relaxed) < use) [[unlikely]]
             use_.store(use, std::memory_order_relaxed);
@@ -89,10 +89,10 @@ public:
     [[nodiscard]] bool has_awaiting_links() const {
         return awaiting_links_.load(std::memory_order_relaxed) != 0;
     }
-    [[nodiscard]] bool has_resting_sockets() const {
+    [[nodiscard]] bool has_watched_sockets() const {
         return watched_sockets_.load(std::memory_order_acquire) != 0;
     }
-    /// Puts the resting queue pairs whose sockets have events in the ready set.
+    /// Puts the queue pairs whose watched sockets have events in the ready set.
     void poll_sockets() noexcept;
 
 private:
@@ -148,7 +148,7 @@ private:
     std::uint32_t sockets_attached_ = 0;
     bool helper_watches_sockets_ = false;
     const Clock::duration watchdog_period_;
-    UniqueFd sockets_; ///< An epoll set of the resting sockets, which pollers ask too.
+    UniqueFd sockets_; ///< An epoll set of the watched sockets, which pollers ask too.
     UniqueFd alarms_;  ///< The epoll set in which the helper sleeps.
     UniqueFd wake_;
     Thread helper_;

@@ -12,7 +12,7 @@ class CompletionQueue;
 enum class Activity : std::uint8_t {
     idle,
     worked,
-    unfinished, ///< There is more to do at once. It stopped because the visit's budget was spent.
+    unfinished, ///< There is more to do at once: the visit's budget was spent, or a doorbell is owed.
 };
 
 /// On whose behalf a queue pair is served.

@@ -29,15 +29,15 @@ public:
     SpareBuffers& spare_buffers() { return spares_ ? *spares_ : spares_.emplace(); }
 
     [[gnu::always_inline]] transport::Polled poll() noexcept {
-        // What a lone link has completed already comes first, which spares an exchange a system call or a
-        // cache line. With many links that makes eight polling processes on two cores three times slower.
+        // With one link, a backlog is given without serving it, which spares an exchange a system call. Many
+        // links are always served: otherwise eight polling processes on two cores are three times slower.
         const bool serves = !has_backlog_.load(std::memory_order_relaxed) || !poller_.has_one_link();
         const bool yields = serves && poller_.poll();
         if (has_backlog_.load(std::memory_order_relaxed))
             take_backlog();
         if (batch.empty())
             return yields ? transport::Polled::nothing_for_long : transport::Polled::nothing;
-        poller_.note_completion(batch.first()->traits.kind == Frame::Kind{});
+        poller_.note_completion(batch.first()->is_receive());
         return !serves || poller_.stopped_early() ? transport::Polled::part : transport::Polled::all;
     }
 

@@ -42,6 +42,7 @@ struct Wqe {
     [[nodiscard]] std::uint64_t id() const {
         return reinterpret_cast<std::uintptr_t>(this) - transport::core_record_size;
     }
+    [[nodiscard]] bool is_receive() const { return traits.kind == Frame::Kind{}; }
     void set_status(Status status) { traits.status = static_cast<std::uint8_t>(status); }
 
     Wqe* next; ///< In the one list that it is in.

@@ -54,7 +54,7 @@ public:
     /// How many requests the peer has yet to acknowledge.
     [[nodiscard]] std::uint32_t in_flight() const { return sent_ - acknowledged_; }
     [[nodiscard]] bool is_busy() const { return !queued_.empty() || state_ != State::sending; }
-    /// Whether any of those is more than a send that completes silently.
+    /// Whether a request that is signalled, or a write, has yet to be acknowledged.
     [[nodiscard]] bool awaits_ack() const { return is_news(awaited_); }
     /// Whether we wait for the peer, and it has not said that it lacks a receive.
     [[nodiscard]] bool awaits_peer() const {

@@ -40,8 +40,9 @@ public:
     /// Uses room for a frame, and gives its place in the pool.
     std::uint32_t fill(std::uint32_t size, std::uint32_t frame) noexcept;
 
-    /// These two begin a new chunk with this much room, and say whether they could: the first takes the
-    /// oldest again. The second also gives back what is beyond the working set, or takes one from the pool.
+    /// These two begin a chunk with this much room, and say whether they could. `reuse` takes the oldest if
+    /// the peer has read it. `renew` also gives back those beyond the working set, or takes one from the
+    /// pool.
     bool reuse(std::uint32_t frames_taken, std::uint32_t room) noexcept;
     bool renew(std::uint32_t frames_taken, std::uint32_t room) noexcept;
     /// Gives back the chunks that the peer is done with, until `kept` are left.

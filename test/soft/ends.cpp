@@ -7,7 +7,6 @@
 #include <cstdarg>
 #include <cstdio>
 #include <dlfcn.h>
-#include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -51,15 +50,6 @@ extern "C" [[gnu::no_sanitize_address]] long syscall(long number, ...) noexcept 
     return result;
 }
 
-extern "C" int epoll_ctl(int set, int operation, int fd, epoll_event* event) noexcept {
-    using Control = int (*)(int, int, int, epoll_event*);
-    if (operation != EPOLL_CTL_ADD || rig::epoll_failures <= 0)
-        return reinterpret_cast<Control>(dlsym(RTLD_NEXT, "epoll_ctl"))(set, operation, fd, event);
-    --rig::epoll_failures;
-    errno = ENOMEM;
-    return -1;
-}
-
 namespace rig {
 namespace {
 
@@ -71,7 +61,6 @@ std::uint64_t pattern(std::uint64_t seed, std::size_t index) {
 
 CrossMemory cross_memory;
 std::atomic<int> corked_writes;
-std::atomic<int> epoll_failures;
 
 void CrossMemory::reset() {
     error = copies = failures = 0;

@@ -35,8 +35,6 @@ struct CrossMemory {
 };
 extern CrossMemory cross_memory;
 extern std::atomic<int> corked_writes;
-/// This many additions to an epoll set have yet to fail.
-extern std::atomic<int> epoll_failures;
 
 /// What the process writes to its standard error while this lives.
 class CapturedLog {

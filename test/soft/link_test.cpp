@@ -3,7 +3,6 @@
 #include "test/soft/ends.hpp"
 
 #include <csignal>
-#include <thread>
 
 namespace rig {
 namespace {
@@ -193,30 +192,6 @@ TEST_CASE("The end of a stream is noticed although it arrives together with an a
     kill(receiver.id, SIGCONT);
     REQUIRE(receiver.succeeds());
     kill(sender.id, SIGCONT);
-    CHECK(sender.succeeds());
-}
-
-TEST_CASE("A message wakes a sleeper although epoll has had no room for its socket", "[link]") {
-    Peer sender([&](Channel& line) {
-        End end(line, End::listening, "tcp");
-        end.connect();
-        end.node.receive(end.ep, 1);
-        completed(end.node.received);
-        // By now the receiver sleeps.
-        std::this_thread::sleep_for(std::chrono::milliseconds(50));
-        end.node.send(end.ep, 2);
-        completed(end.node.sent);
-    });
-    End end(sender.line, End::calling, "tcp");
-    end.connect();
-    end.node.receive(end.ep, 2);
-    end.node.send(end.ep, 1);
-    // Polls take the socket out of the set.
-    DAT_EVENT event{};
-    await("the send", [&] { return dat_evd_dequeue(end.node.sent, &event) == DAT_SUCCESS; });
-    epoll_failures = 3;
-    CHECK(completed(end.node.received) == 2);
-    epoll_failures = 0;
     CHECK(sender.succeeds());
 }
 
