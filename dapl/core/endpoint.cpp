@@ -240,6 +240,8 @@ void Endpoint::stop_qp(Outstanding outstanding) noexcept {
 }
 
 bool Endpoint::qp_drained() noexcept {
+    // This comes first, since a transport may need these calls to get on with its flush.
+    const bool drained = !qp_ || qp_->drained();
     if (transport_flush_) {
         const auto flushed = [this](const WorkQueue& queue, const Work* end) {
             const std::lock_guard lock(evd_of(queue).lock());
@@ -253,7 +255,7 @@ bool Endpoint::qp_drained() noexcept {
             return false;
         transport_flush_.reset();
     }
-    return !qp_ || qp_->drained();
+    return drained;
 }
 
 void Endpoint::destroy_qp(Outstanding outstanding) noexcept {

@@ -153,8 +153,9 @@ enum class Polled : std::uint8_t {
     all,              ///< The batch has all that was ready.
     part,
 };
-/// Needs the last batch to be used up.
-Polled poll(Cq& cq) noexcept;
+/// Needs the last batch to be used up. Without `all`, the caller needs only one completion. A caller that
+/// wants all polls again after a `part`, so a provider that copies in its polls never answers it with that.
+Polled poll(Cq& cq, bool all) noexcept;
 bool has_completion(const Cq& cq) noexcept;
 Completion oldest_completion(const Cq& cq) noexcept;
 /// Afterwards the provider no longer touches that completion's record.

@@ -16,18 +16,18 @@ void Poller::add(QpSlot& slot) noexcept {
     only_ = end_ - first_ == 1 ? &slot : nullptr;
 }
 
-/// Says whether any link had traffic. It stops at the first completion, so that the consumer deals with each
-/// message while that is in the cache, and the next scan finishes the round before it begins another.
-[[gnu::noinline]] bool Poller::scan(Visit& visit) noexcept {
+/// Says whether any link had traffic. Unless `all` are wanted it stops at the first completion, so that the
+/// consumer deals with each message while that is in the cache. The next scan begins after the link at which
+/// this one stopped, or else after the first that had traffic, so each has its turn at an SRQ's buffers.
+[[gnu::noinline]] bool Poller::scan(Visit& visit, bool all) noexcept {
     bool found = false;
     const auto serve = [&](QpSlot& slot) {
         if (!slot.belongs_to(&cq_) || !visit_link(slot, visit))
             return true;
-        found = true;
-        if (cq_.batch.empty() && !visit.is_spent())
-            return true;
-        resume_ = slot.index + 1;
-        return false;
+        const bool stops = visit.is_spent() || (!all && !cq_.batch.empty());
+        if (!std::exchange(found, true) || stops)
+            resume_ = slot.index + 1;
+        return !stops;
     };
     const std::uint32_t start = std::exchange(resume_, 0);
     if (start != 0 && !queue_pairs_.for_each_ready(start, end_, mask_, serve))

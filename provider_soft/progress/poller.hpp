@@ -22,12 +22,12 @@ public:
     }
 
     /// Says whether the thread should yield.
-    [[gnu::always_inline]] bool poll() noexcept {
+    [[gnu::always_inline]] bool poll(bool all) noexcept {
         Visit visit{Pace::polling, &cq_};
         // Most queues have one queue pair, whose poll is a third shorter without the scan.
         const bool found = only_ != nullptr && !progress_.has_watched_sockets()
                                ? only_->bit.is_set() && visit_link(*only_, visit)
-                               : scan(visit);
+                               : scan(visit, all);
         ++polls_;
         ++polls_in_vain_;
         // A review would hold up the next message of an exchange, so it waits for a pause or for many of
@@ -38,8 +38,6 @@ public:
     }
 
     [[nodiscard]] bool has_one_link() const { return only_ != nullptr; }
-    /// Whether the last poll has left links unserved.
-    [[nodiscard]] bool stopped_early() const { return !has_one_link() && resume_ != 0; }
     /// The poll has a completion to give, whichever thread has made it.
     [[gnu::always_inline]] void note_completion(bool is_receive) noexcept {
         worked_ = true;
@@ -75,7 +73,7 @@ private:
         ++polls_;
     }
     Activity serve_socket(QpSlot& slot, Visit& visit) noexcept;
-    bool scan(Visit& visit) noexcept;
+    bool scan(Visit& visit, bool all) noexcept;
     void poll_sockets() noexcept;
     bool review(Visit& visit) noexcept;
     void review_resting(Clock::duration quiet) noexcept;
@@ -90,7 +88,7 @@ private:
     std::uint64_t mask_ = 0;
     std::uint32_t first_ = 0;
     std::uint32_t end_ = 0;
-    std::uint32_t resume_ = 0; ///< The slot after the one at which the last scan stopped, or zero.
+    std::uint32_t resume_ = 0; ///< The slot at which the next scan begins.
     std::int32_t period_ = tunable::review_period;
     std::int32_t credit_ = period_; ///< What is left of the period until the next review.
     std::uint32_t polls_ = 0;       ///< These three count from the last review.

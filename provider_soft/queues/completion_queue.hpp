@@ -28,17 +28,17 @@ public:
     /// For the TCP links that receive on it, which one thread is likely to serve. Needs the control mutex.
     SpareBuffers& spare_buffers() { return spares_ ? *spares_ : spares_.emplace(); }
 
-    [[gnu::always_inline]] transport::Polled poll() noexcept {
+    [[gnu::always_inline]] transport::Polled poll(bool all) noexcept {
         // With one link, a backlog is given without serving it, which spares an exchange a system call. Many
         // links are always served: otherwise eight polling processes on two cores are three times slower.
-        const bool serves = !has_backlog_.load(std::memory_order_relaxed) || !poller_.has_one_link();
-        const bool yields = serves && poller_.poll();
+        const bool serves = all || !has_backlog_.load(std::memory_order_relaxed) || !poller_.has_one_link();
+        const bool yields = serves && poller_.poll(all);
         if (has_backlog_.load(std::memory_order_relaxed))
             take_backlog();
         if (batch.empty())
             return yields ? transport::Polled::nothing_for_long : transport::Polled::nothing;
         poller_.note_completion(batch.first()->is_receive());
-        return !serves || poller_.stopped_early() ? transport::Polled::part : transport::Polled::all;
+        return all ? transport::Polled::all : transport::Polled::part;
     }
 
     /// Takes completed work from a queue pair whose lock the caller holds. A poll's own finds go straight to

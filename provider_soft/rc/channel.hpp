@@ -49,7 +49,7 @@ struct Channel {
         return sent;
     }
 
-    /// A failed request may complete only once `peer_has_left` as well.
+    /// A failed request may complete only once the link's `peer_has_left` as well.
     [[gnu::cold]] void end(transport::Ending ending, const char* explanation,
                            bool own_fault = false) noexcept {
         if (!std::exchange(running, false))
@@ -61,12 +61,6 @@ struct Channel {
         if constexpr (Link::shares_memory)
             link.cross_memory().shut_out();
         listeners.tell(ending, explanation, own_fault);
-    }
-    /// After `end`: whether no copy of the peer's can still touch our memory.
-    [[nodiscard]] bool peer_has_left() const noexcept {
-        if constexpr (Link::shares_memory)
-            return link.peer_has_left();
-        return true;
     }
     void end_for_protocol_error() noexcept { end(transport::Ending::failed, "the peer broke the protocol"); }
 

@@ -171,7 +171,7 @@ public:
             if (channel_.running && channel_.busy)
                 progress_.schedule(slot_);
         }
-        return channel_.peer_has_left();
+        return link().peer_has_left();
     }
 
     void revoke_grants() noexcept override {
@@ -182,11 +182,11 @@ public:
     // ---- Closing
 
     bool on_exit() noexcept override {
-        if (!channel_.running)
-            return true;
+        if (!channel_.running) {
+            stop();
+            return drained();
+        }
         clear_way();
-        link().end_laziness();
-        link().acknowledge(channel_.accepted, Pace::flushing);
         return !link().owes_acknowledgement(channel_.accepted);
     }
 
@@ -411,10 +411,10 @@ private:
     }
 
     Step transmit_step() noexcept {
-        if (link().mid_frame())
-            return channel_.responded_last ? responder_.send_response() : requester_.continue_request();
         if (responder_.send_notice() == Step::advanced)
             return Step::advanced;
+        if (link().mid_frame())
+            return channel_.responded_last ? responder_.send_response() : requester_.continue_request();
         // Requests and responses take turns, so that neither can starve the other.
         if (!channel_.responded_last && responder_.send_response() == Step::advanced)
             return Step::advanced;
@@ -438,11 +438,12 @@ private:
                (channel_.goodbye.key != 0 || link().owes_acknowledgement(channel_.accepted));
     }
 
-    /// Reads that came before the end are still answered, as far as the link has room. Says whether a further
-    /// frame would now get through.
+    /// Answers the reads that came before the end and acknowledges all, as far as the link has room. Says
+    /// whether a further frame would now get through.
     bool clear_way() noexcept {
         Visit visit{Pace::flushing};
         channel_.visit = &visit;
+        link().begin_serving();
         for (Step step = Step::advanced; step == Step::advanced && !visit.is_spent();) {
             if (link().mid_frame() && !channel_.responded_last)
                 step = owes_goodbye() ? requester_.continue_request() : Step::blocked;
@@ -450,8 +451,10 @@ private:
                 step = responder_.send_response();
         }
         channel_.visit = nullptr;
-        channel_.qp.deliver();
+        link().end_laziness();
+        link().acknowledge(channel_.accepted, Pace::flushing);
         link().flush(Pace::flushing, 0);
+        channel_.qp.deliver();
         return !link().awaits_room();
     }
 

@@ -413,7 +413,7 @@ private:
             return;
         channel_.end(transport::Ending::failed, explain_being_refused(status, violation));
         request.set_status(status);
-        if (channel_.peer_has_left())
+        if (channel_.link.peer_has_left())
             flush(&request);
     }
 

@@ -126,16 +126,17 @@ public:
     }
     [[nodiscard]] bool has_response() const { return response_head_ != response_tail_; }
 
-    /// Sends `not_ready` or `resume`, if one is due.
+    /// Sends `not_ready` or `resume`, if one is due. A wake-up is noted even while neither can be sent.
     Step send_notice() noexcept {
-        if (flow_ == Flow::owes_not_ready && channel_.send({.kind = Kind::not_ready})) {
+        const auto tell = [this](Kind kind) { return !channel_.link.mid_frame() && channel_.send({kind}); };
+        if (flow_ == Flow::owes_not_ready && tell(Kind::not_ready)) {
             flow_ = Flow::owes_resume;
             return Step::advanced;
         }
         if (flow_ != Flow::owes_resume || (needs_receive_ && !channel_.qp.has_receive_or_wait()))
             return Step::blocked;
         was_woken_ = true;
-        if (!channel_.send({.kind = Kind::resume}))
+        if (!tell(Kind::resume))
             return Step::blocked;
         flow_ = Flow::awaits_restart;
         return Step::advanced;

@@ -97,6 +97,7 @@ public:
     /// Whether it has ended because the kernel could not reach a buffer of ours.
     [[nodiscard]] bool faulted() const { return faulted_; }
     [[nodiscard]] Frame final_frame() const noexcept;
+    [[nodiscard]] static bool peer_has_left() { return true; }
     void close(const Frame& goodbye) noexcept;
     /// Discards the input.
     [[nodiscard]] bool drained() noexcept;

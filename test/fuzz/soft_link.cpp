@@ -239,7 +239,7 @@ private:
 
     void collect() {
         near_.progress.schedule(qp_.slot());
-        for (cq_.poll(); !cq_.batch.empty();) {
+        for (cq_.poll(false); !cq_.batch.empty();) {
             const Wqe& done = cq_.batch.pop();
             const std::size_t queue = done.traits.kind == Frame::Kind{} ? 1 : 0;
             require(done.id() ==

@@ -77,7 +77,7 @@ PAIRED_CHECK("neighbour.former-peer",
     t.sync();
 }
 
-CHECK("neighbour.one-budget", "One poll copies about 1 MiB, however many connections have traffic waiting") {
+CHECK("neighbour.one-budget", "One call copies about 1 MiB, however many connections have traffic waiting") {
     constexpr std::size_t connections = 64, size = 256 * KiB, sample = 4 * KiB;
     Adapter& ia = t.ia();
     Adapter sender(t.adapter);
@@ -91,7 +91,18 @@ CHECK("neighbour.one-budget", "One poll copies about 1 MiB, however many connect
         ends.push_back(join(sender, {.depth = 1}, ia, {.depth = 1, .receives = arrivals}, point));
 
     // A poll serves the links of its own queue, and now and then those of others.
-    for (const Evd first_polled : {arrivals, unused}) {
+    using Call = std::function<DAT_RETURN(DAT_EVENT*)>;
+    DAT_COUNT more = 0;
+    DAT_EP_STATE state{};
+    DAT_BOOLEAN idle{};
+    const Call dequeue = [&](DAT_EVENT* event) { return dat_evd_dequeue(arrivals, event); };
+    const Call dequeue_other = [&](DAT_EVENT* event) { return dat_evd_dequeue(unused, event); };
+    const Call wait = [&](DAT_EVENT* event) { return dat_evd_wait(arrivals, 0, 1, event, &more); };
+    const Call query = [&](DAT_EVENT*) {
+        OK(dat_ep_get_status(ends.back().second, &state, &idle, &idle));
+        return DAT_RETURN{DAT_QUEUE_EMPTY};
+    };
+    for (const Call& first_call : {dequeue, dequeue_other, wait, query}) {
         inbox.clear();
         const HeldHelper helper(ia);
         for (std::size_t i = 0; i < connections; ++i) {
@@ -103,7 +114,7 @@ CHECK("neighbour.one-budget", "One poll copies about 1 MiB, however many connect
         const std::int64_t end = microseconds_now() + patience();
         for (std::size_t polls = 0, completed = 0; completed < connections; ++polls) {
             DAT_EVENT event{};
-            if (dat_evd_dequeue(polls < 4096 ? first_polled : arrivals, &event) == DAT_SUCCESS) {
+            if ((polls < 4096 ? first_call : dequeue)(&event) == DAT_SUCCESS) {
                 EQUAL(event.event_data.dto_completion_event_data.status, DAT_DTO_SUCCESS);
                 ++completed;
             }
@@ -112,7 +123,7 @@ CHECK("neighbour.one-budget", "One poll copies about 1 MiB, however many connect
                 for (; landed[i] < size && inbox.data[i * size + landed[i]] != 0; landed[i] += sample)
                     copied += sample;
             if (copied > 2 * MiB)
-                fail("one poll copied " + std::to_string(copied / KiB) + " KiB");
+                fail("one call copied " + std::to_string(copied / KiB) + " KiB");
             HOLDS(microseconds_now() < end);
         }
         for (std::size_t i = 0; i < connections; ++i) {
@@ -122,19 +133,21 @@ CHECK("neighbour.one-budget", "One poll copies about 1 MiB, however many connect
     }
 }
 
-CHECK("neighbour.srq-shares", "Connections that always have messages waiting for an SRQ each get a share") {
+/// Any poll may take messages, also one of the EVD for the server's requests.
+void share_srq(Side& t, bool polls_requests) {
     constexpr int connections = 4, depth = 128, buffers = 32, share = 10'000;
     Adapter& ia = t.ia();
     Adapter sender(t.adapter);
     const Buffer message = sender.buffer(8), inbox = ia.buffer(std::size_t{8} * buffers);
     const Evd arrivals = ia.evd(DAT_EVD_DTO_FLAG, buffers);
+    const Evd replies = ia.evd(DAT_EVD_DTO_FLAG);
     const Evd departures = sender.evd(DAT_EVD_DTO_FLAG, connections * depth);
     DAT_SRQ_HANDLE srq = ia.srq(buffers);
     const ServicePoint point = ia.listen();
     std::array<Endpoint, connections> out, in;
     for (int i = 0; i < connections; ++i)
         std::tie(out[i], in[i]) = join(sender, {.depth = depth, .requests = departures}, ia,
-                                       {.receives = arrivals, .srq = srq}, point);
+                                       {.receives = arrivals, .requests = replies, .srq = srq}, point);
     for (int i = 0; i < buffers; ++i)
         post_shared(srq, inbox.slot(i, 8), i);
 
@@ -156,8 +169,15 @@ CHECK("neighbour.srq-shares", "Connections that always have messages waiting for
             EQUAL(done.status, DAT_DTO_SUCCESS);
             ++served.at(std::ranges::find(in, done.ep_handle, &Endpoint::handle) - in.begin());
             post_shared(srq, inbox.slot(done.user_cookie.as_64, 8), done.user_cookie.as_64);
+            if (polls_requests)
+                GIVES(dat_evd_dequeue(replies, &event), DAT_QUEUE_EMPTY);
         }
     }
+}
+
+CHECK("neighbour.srq-shares", "Connections that always have messages waiting for an SRQ each get a share") {
+    share_srq(t, false);
+    share_srq(t, true);
 }
 
 CHECK("neighbour.many-hot", "Polls alone serve each of many busy connections, in every round") {
@@ -187,13 +207,15 @@ CHECK("neighbour.many-hot", "Polls alone serve each of many busy connections, in
     }
 }
 
-PAIRED_CHECK("neighbour.srq-behind-stopped",
-             "A peer that waits for an SRQ's buffer behind a stopped one gets the only buffer") {
+/// With a `backlog`, the server has filled its link to the stopped peer.
+void serve_behind_stopped(Side& t, std::size_t backlog) {
     constexpr std::size_t stopped_size = 8, healthy_size = 24;
     if (t.active) {
         const auto server = t.hear<Target>();
         const auto client = [&](std::size_t size) {
             const Endpoint ep = dial(t.ia(), server);
+            if (backlog != 0)
+                ep.recv(t.ia().buffer(backlog));
             ep.send(t.ia().buffer(size));
             // Meanwhile the server finds that it has no buffer, and puts this peer in line.
             ep.requests.expect_nothing();
@@ -212,15 +234,27 @@ PAIRED_CHECK("neighbour.srq-behind-stopped",
     const Shape shape{.receives = arrivals, .srq = ia.srq()};
     const Buffer buffer = ia.buffer(healthy_size);
     const ServicePoint point = t.rendezvous();
-    accept_next(ia, point, shape);
+    const Endpoint stopped = accept_next(ia, point, shape);
     accept_next(ia, point, shape);
     t.sync();
+    if (backlog != 0)
+        stopped.send(ia.buffer(backlog));
     arrivals.expect_nothing();
     for (const std::size_t size : {healthy_size, stopped_size}) {
         post_shared(shape.srq, buffer);
         EQUAL(arrivals.completion().transfered_length, size);
     }
     t.sync();
+}
+
+PAIRED_CHECK("neighbour.srq-behind-stopped",
+             "A peer that waits for an SRQ's buffer behind a stopped one gets the only buffer") {
+    serve_behind_stopped(t, 0);
+}
+
+PAIRED_CHECK("neighbour.srq-behind-full-link",
+             "So it does when the stopped one cannot be told of the buffer") {
+    serve_behind_stopped(t, 64 * MiB);
 }
 
 /// The pool is in the only file of this size, and a chunk has memory from its first use on.

@@ -1,6 +1,7 @@
 // Guarantees that must hold when a socket is full, a page is slow, or a core is never given up.
 #include "test/soft/held_helper.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 #include <linux/userfaultfd.h>
 #include <sched.h>
@@ -11,14 +12,17 @@
 namespace conform {
 namespace {
 
+using Leave = std::function<void(const Endpoint&)>;
+
 /// The passive end dequeues the peer's messages while its own fill the socket, and then calls `leave`.
-void leave_behind_full_socket(Side& t, const std::function<void()>& leave) {
+void leave_behind(Side& t, std::size_t size, Flags flags, const Leave& leave) {
     // So few are never corked, and so many are far more than the sockets below hold.
-    constexpr int awaited = 3, backlog = 512;
+    constexpr int awaited = 3;
+    const int backlog = static_cast<int>(std::clamp<std::size_t>(2 * MiB / size, 8, 32768));
     setenv("DAPL_SOFT_LINK", "tcp", 1);
     Child end([&] {
         const Endpoint ep = t.connected({.depth = backlog});
-        const Buffer in = t.ia().buffer(4 * KiB), out = t.ia().buffer(4 * KiB);
+        const Buffer in = t.ia().buffer(size), out = t.ia().buffer(size);
         const int room = 64 * KiB;
         for (const int descriptor : open_descriptors())
             setsockopt(descriptor, SOL_SOCKET, t.active ? SO_RCVBUF : SO_SNDBUF, &room, sizeof room);
@@ -39,7 +43,7 @@ void leave_behind_full_socket(Side& t, const std::function<void()>& leave) {
             t.sync();
             t.sync();
             for (int i = 0; i < backlog; ++i)
-                ep.send(out, i);
+                ep.send(out, i, flags);
             for (int i = 0; i < awaited; ++i) {
                 DAT_EVENT event{};
                 await("a message", [&] { return dat_evd_dequeue(ep.receives, &event) == DAT_SUCCESS; });
@@ -47,26 +51,49 @@ void leave_behind_full_socket(Side& t, const std::function<void()>& leave) {
             }
         }
         t.sync();
-        leave();
+        leave(ep);
     });
     if (t.active) {
         HOLDS(WIFSTOPPED(end.await_change()));
         t.sync();
         t.sync();
-        pause_for(a_moment);
+        // This is longer than dat_ep_disconnect waits.
+        pause_for(3 * a_moment);
         kill(end.id, SIGCONT);
     }
     EQUAL(end.await_change(), 0);
     t.sync();
 }
 
+/// Short messages fill the link's own buffer too, and a long one leaves a frame half out.
+void leave_behind_full_socket(Side& t, const Leave& leave) {
+    for (const std::size_t size : {std::size_t{8}, 4 * KiB, MiB})
+        for (const Flags flags : {plain, suppressed})
+            leave_behind(t, size, flags, leave);
+}
+
 PAIRED_CHECK("remains.acknowledgement-at-close",
              "A close gets its acknowledgements out behind a full socket") {
-    leave_behind_full_socket(t, [&] { t.ia().close(); });
+    leave_behind_full_socket(t, [&](const Endpoint&) { t.ia().close(); });
 }
 
 PAIRED_CHECK("remains.acknowledgement-at-exit", "So does an exit that closes nothing") {
-    leave_behind_full_socket(t, [] { std::exit(0); });
+    leave_behind_full_socket(t, [](const Endpoint&) { std::exit(0); });
+}
+
+PAIRED_CHECK("remains.acknowledgement-at-disconnect", "So does a disconnect") {
+    leave_behind_full_socket(t, [](const Endpoint& ep) {
+        OK(dat_ep_disconnect(ep, abruptly));
+        ep.disconnected();
+    });
+}
+
+PAIRED_CHECK("remains.acknowledgement-at-exit-in-disconnect",
+             "So does an exit while a disconnect is pending") {
+    leave_behind_full_socket(t, [](const Endpoint& ep) {
+        OK(dat_ep_disconnect(ep, abruptly));
+        std::exit(0);
+    });
 }
 
 PAIRED_CHECK("promise.slow-source",

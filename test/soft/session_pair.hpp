@@ -58,7 +58,7 @@ public:
         }
         // The poll would otherwise serve the link again.
         qp_.slot().bit.clear();
-        cq_.poll();
+        cq_.poll(false);
         return cq_.batch;
     }
 
