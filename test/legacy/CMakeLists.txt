@@ -33,7 +33,9 @@ dapl_verbs_test(legacy.siw OFED GUEST siw TIMEOUT 900 ENV ${patience} LEGACY_SUI
 if(DAPL_SOAK_TESTS AND DAPL_BUILD_OPENIB)
     dapl_verbs_test(legacy.openib-socket-unprivileged OFED TIMEOUT 900 LABELS soak ENV ${patience}
         COMMAND ${on_adapter} ${unprivileged} ${suite} IAs)
+    # Those that Soft-iWARP lacks, but not func-query, which makes an RMR and so needs windows.
+    list(APPEND cases dtest-immediate dtest-large cm-ud srq-ud ext-atomics ext-ud)
     dapl_verbs_test(legacy.openib-like-hns OFED GUEST_ONLY TIMEOUT 900 LABELS soak
         ENV ${patience} LD_PRELOAD=$<TARGET_FILE:verbs_shim> VERBS_SHIM=no-resize,no-wr-calls,no-windows
-        COMMAND ${on_adapter} ${suite} IA)
+        COMMAND ${on_adapter} ${suite} IA ${cases})
 endif()
