@@ -82,7 +82,7 @@ constexpr auto goodbye_wait = 1s;
 
 /// Frames taken from a ring before they are acknowledged. With 64, a sender's whole window waits at once, and
 /// a stream of 8 B is half as fast.
-constexpr unsigned frames_per_serve = 16;
+constexpr unsigned frames_per_ack = 16;
 /// A writer takes the ring's lines this far ahead, which hides their transfer. Between far cores that makes a
 /// stream of 8 B 1.3 times as fast, and one of 256 B over 3 times.
 constexpr std::uint32_t lines_claimed_ahead = 64;
@@ -131,6 +131,8 @@ constexpr std::uint32_t cork_after = 4;
 constexpr auto prompt_poll = 100us;
 /// A poll this long after an acknowledgement was corked sends it, since no reply has come to carry it.
 constexpr auto longest_cork = 10us;
+/// A cork that the helper had to pull has cost the peer two ticks, so this many writes then go without one.
+constexpr std::uint32_t writes_after_stale_cork = 1024;
 /// This many requests that nobody waits for may go unacknowledged until we reply. It is
 /// less than the above, so that they never make the peer cork.
 constexpr std::uint32_t most_unacknowledged = 2;

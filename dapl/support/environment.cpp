@@ -27,4 +27,8 @@ std::optional<std::uint64_t> env_number(const char* name, std::uint64_t low, std
     return std::nullopt;
 }
 
+bool runs_under_valgrind() {
+    return env_text("LD_PRELOAD").value_or("").find("vgpreload") != std::string::npos;
+}
+
 } // namespace dapl

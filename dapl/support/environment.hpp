@@ -14,4 +14,6 @@ std::optional<std::string> env_text(const char* name);
 /// and ignored.
 std::optional<std::uint64_t> env_number(const char* name, std::uint64_t low, std::uint64_t high);
 
+bool runs_under_valgrind();
+
 } // namespace dapl

@@ -28,8 +28,7 @@ std::shared_ptr<UnmapWatcher> find_or_start_watcher() {
     watcher_fork_handlers.require();
     std::shared_ptr<UnmapWatcher> watcher = watcher_of_process().lock();
     // valgrind does not know the call, and would complain of it.
-    const bool is_under_valgrind = env_text("LD_PRELOAD").value_or("").find("vgpreload") != std::string::npos;
-    if (watcher || env_number("DAPL_SOFT_WATCH", 0, 1) == 0U || is_under_valgrind)
+    if (watcher || env_number("DAPL_SOFT_WATCH", 0, 1) == 0U || runs_under_valgrind())
         return watcher;
     try {
         watcher_of_process() = watcher = UnmapWatcher::create();

@@ -107,9 +107,9 @@ void Poller::hand_over() noexcept {
     Courtesy& thread = courtesy();
     credit_ = period_ = thread.is_crowded() ? tunable::crowded_review_period : tunable::review_period;
     const bool worked = std::exchange(worked_, false);
-    const Clock::duration idle_before = std::exchange(idle_, worked ? Clock::duration() : idle_ + spun);
+    idle_ = worked ? Clock::duration() : idle_ + spun;
     const bool resting_links_await = progress_.has_awaiting_links();
-    if (resting_links_await && idle_before < tunable::stuck_time && idle_ >= tunable::stuck_time)
+    if (resting_links_await && idle_ >= tunable::stuck_time)
         review_resting(idle_);
     unprompted_ = worked || outlook.awaits_peer || resting_links_await ? 0 : unprompted_ + 1;
     if (unprompted_ >= tunable::reviews_that_show_waiting)
@@ -140,6 +140,7 @@ Outlook Poller::review_link(QpSlot& slot, Visit& visit, Clock::duration time) no
     if (std::exchange(slot.active, false)) {
         worked_ = true;
         slot.quiet = {};
+        slot.has_rung = false;
         if (hot_sockets_ <= tunable::sockets_read_blindly)
             progress_.unwatch_socket(slot);
         return {};

@@ -37,7 +37,7 @@ public:
         return --credit_ <= 0 && review(visit);
     }
 
-    [[nodiscard]] bool has_one_link() const { return only_ != nullptr; }
+    [[nodiscard]] bool has_one_member() const { return members_ == 1; }
     /// The poll has a completion to give, whichever thread has made it.
     [[gnu::always_inline]] void note_completion(bool is_receive) noexcept {
         worked_ = true;

@@ -24,14 +24,14 @@ std::map<Progress*, unsigned>& running_adapters() {
     if (!control)
         return;
     const Clock::time_point deadline = Clock::now() + tunable::goodbye_wait;
-    const auto settle = [deadline](QpSlot& slot) {
-        const auto lock = slot.socket >= 0 ? lock_at_exit(slot.lock) : std::unique_lock<SpinLock>();
-        for (Backoff backoff; lock && !slot.served->on_exit() && Clock::now() < deadline;)
-            backoff.pause();
-    };
-    for (const auto& [progress, generation] : running_adapters())
-        if (generation == transport::fork_generation())
-            progress->queue_pairs().for_each_with_bit(~std::uint64_t{0}, settle);
+    // By rounds, so that a peer that is stopped uses up no time of the others'.
+    bool owes = true;
+    for (Backoff backoff; std::exchange(owes, false) && Clock::now() < deadline; backoff.pause())
+        for (const auto& [progress, generation] : running_adapters())
+            if (generation == transport::fork_generation())
+                progress->queue_pairs().for_each_with_bit(~std::uint64_t{0}, [&](QpSlot& slot) {
+                    owes |= slot.socket >= 0 && lock_at_exit(slot.lock) && !slot.served->on_exit();
+                });
 }
 
 } // namespace

@@ -25,6 +25,7 @@ struct alignas(line_pair) QpSlot {
     bool resting = true;
     bool active = false;     ///< It has had traffic since a poller last reviewed it,
     Clock::duration quiet{}; ///< and else has been polled in vain for this long.
+    bool has_rung = false;   ///< The peer's doorbell has been rung in this quiet spell.
     /// How often the helper has had to serve it while Progress::waits_seen_ had this value.
     std::uint32_t lapses = 0;
     std::uint32_t lapses_since = 0;

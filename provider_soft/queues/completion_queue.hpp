@@ -29,9 +29,9 @@ public:
     SpareBuffers& spare_buffers() { return spares_ ? *spares_ : spares_.emplace(); }
 
     [[gnu::always_inline]] transport::Polled poll(bool all) noexcept {
-        // With one link, a backlog is given without serving it, which spares an exchange a system call. Many
-        // links are always served: otherwise eight polling processes on two cores are three times slower.
-        const bool serves = all || !has_backlog_.load(std::memory_order_relaxed) || !poller_.has_one_link();
+        // A backlog hides nothing from one direction of one link, so that is spared a system call. Any other
+        // queue is always served, or its own posts could keep it from its receives.
+        const bool serves = all || !has_backlog_.load(std::memory_order_relaxed) || !poller_.has_one_member();
         const bool yields = serves && poller_.poll(all);
         if (has_backlog_.load(std::memory_order_relaxed))
             take_backlog();

@@ -74,6 +74,7 @@ public:
             solicited_ = true;
         return receive;
     }
+    [[nodiscard]] bool has_completed_receives() const { return !completed_receives_.empty(); }
     void fail_receive(Status status) noexcept { complete_receive(0, true).set_status(status); }
     [[gnu::always_inline]] WqeList<Wqe>& completed_requests() { return completed_requests_; }
     void fail_request(Wqe& request, Status status) noexcept {

@@ -71,7 +71,7 @@ public:
         requester_.queue(request);
         if (!channel_.running)
             return;
-        has_rung_ = false;
+        slot_.has_rung = false;
         const Activity activity = transmit(visit);
         // A socket that rests is not yet watched for room.
         progress_.after_post(slot_, link().awaits_room() ? Activity::unfinished : activity);
@@ -110,10 +110,9 @@ public:
         if constexpr (Link::shares_memory) {
             if (quiet >= tunable::ring_rest_time)
                 link().trim_chunks(1);
-            has_rung_ = has_rung_ && quiet >= tunable::stuck_time;
-            if (!has_rung_ && quiet >= tunable::stuck_time &&
+            if (!slot_.has_rung && quiet >= tunable::stuck_time &&
                 (responder_.awaits_peer() || requester_.is_awaited(channel_.qp.requests_on(polled))))
-                has_rung_ = link().ring();
+                slot_.has_rung = link().ring();
         }
         return outlook;
     }
@@ -236,7 +235,7 @@ private:
     [[gnu::noinline]] Activity work(Visit& visit) noexcept {
         if (!channel_.running) [[unlikely]]
             return Activity::idle;
-        link().begin_serving();
+        link().begin_serving(visit.pace);
         Activity activity = receive(visit);
         if constexpr (Link::shares_memory) {
             link().acknowledge(channel_.accepted, visit.pace);
@@ -254,10 +253,16 @@ private:
 
     [[gnu::always_inline]] Activity receive(Visit& visit) noexcept {
         constexpr unsigned most =
-            Link::shares_memory ? tunable::frames_per_serve : tunable::work_quantum / tunable::frame_cost;
+            Link::shares_memory ? Ring::line_count : tunable::work_quantum / tunable::frame_cost;
         const std::uint32_t budget = visit.in.left();
         unsigned steps = 0;
         for (; steps < most; ++steps) {
+            if (Link::shares_memory && steps % tunable::frames_per_ack == 0 && steps != 0) [[unlikely]] {
+                // Writes complete nothing, and a program that polls seldom must get past a ring of them.
+                if (channel_.qp.has_completed_receives())
+                    return Activity::unfinished;
+                link().acknowledge(channel_.accepted, visit.pace);
+            }
             if (channel_.busy) [[unlikely]] {
                 if (!channel_.running || visit.in.is_spent())
                     break;
@@ -443,7 +448,7 @@ private:
     bool clear_way() noexcept {
         Visit visit{Pace::flushing};
         channel_.visit = &visit;
-        link().begin_serving();
+        link().begin_serving(visit.pace);
         for (Step step = Step::advanced; step == Step::advanced && !visit.is_spent();) {
             if (link().mid_frame() && !channel_.responded_last)
                 step = owes_goodbye() ? requester_.continue_request() : Step::blocked;
@@ -460,7 +465,6 @@ private:
 
     Progress& progress_;
     QpSlot& slot_;
-    bool has_rung_ = false; ///< The peer's doorbell, since the link last had traffic.
     Reading reading_ = Reading::header;
     Closing closing_ = Closing::not_begun;
     Requester<Link> requester_;

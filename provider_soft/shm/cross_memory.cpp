@@ -1,10 +1,9 @@
 #include "provider_soft/shm/cross_memory.hpp"
 
+#include "dapl/support/environment.hpp"
 #include "dapl/support/optional_calls.hpp"
 
 #include <cerrno>
-#include <cstdlib>
-#include <cstring>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -26,15 +25,10 @@ void rewrite(Grant& grant, std::uint32_t key, const Permission& permission) {
     grant.version.fetch_add(1);
 }
 
-/// Memcheck cannot see another process write, and would take the data for uninitialised.
-bool runs_under_memcheck() {
-    const char* const preloaded = std::getenv("LD_PRELOAD");
-    return preloaded != nullptr && std::strstr(preloaded, "vgpreload_memcheck") != nullptr;
-}
-
-/// A process in another namespace of ids has none here.
+/// A process in another namespace of ids has none here. Valgrind cannot see another process write, and would
+/// take the data for uninitialised.
 bool may_try(pid_t peer, bool allowed) {
-    return allowed && peer > 0 && may_call(OptionalCall::cross_memory) && !runs_under_memcheck();
+    return allowed && peer > 0 && may_call(OptionalCall::cross_memory) && !runs_under_valgrind();
 }
 
 } // namespace

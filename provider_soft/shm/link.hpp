@@ -93,7 +93,7 @@ public:
 
     /// A short message is likely to get a short reply, whose line can leave the peer's cache meanwhile.
     /// Between far cores that saves 15% of the latency.
-    void begin_serving() const {
+    void begin_serving(Pace /*pace*/) const {
         if (in_.at(lines_taken_).size.load(relaxed) <=
             sizeof(RingLine) - RingLine::header_size(Frame::Kind::send))
             prefetch_for_writing(&out_.at(lines_sent_));

@@ -68,6 +68,7 @@ std::size_t TcpLink::write_out(ConstBytes payload, int flags) noexcept {
     }
     const auto count = static_cast<std::size_t>(std::max(sent, 0L));
     awaits_host_ = true;
+    uncorked_writes_left_ -= uncorked_writes_left_ != 0 ? 1 : 0;
     silent_since_dry_ = false;
     if ((corked_in_kernel_ = flags == MSG_MORE))
         corked_at_ = Clock::now();
@@ -89,8 +90,7 @@ std::size_t TcpLink::write_out(ConstBytes payload, int flags) noexcept {
 void TcpLink::flush(Pace pace, std::uint32_t in_flight) noexcept {
     if (out_.size() != 0) {
         const bool follows_many = in_flight >= buffered_requests_ + tunable::cork_after;
-        const bool corks =
-            follows_many && polls_promptly_ && pace == Pace::polling && !buffered_others_ && !full_;
+        const bool corks = follows_many && polls_promptly_ && may_cork(pace) && !buffered_others_ && !full_;
         if (follows_many && (!corks || !in_burst_ || buffered_requests_ == 1)) {
             in_burst_ = true;
             burst_time_ = Clock::now();
@@ -155,7 +155,7 @@ void TcpLink::acknowledge(std::uint32_t accepted, Pace pace) noexcept {
     if (pace == Pace::polling && accepted - unawaited_ == written_.awaited &&
         accepted - written_.all <= tunable::most_unacknowledged)
         return;
-    const bool corks = pace == Pace::polling && takes_turns_ && peer_took_one_turn(accepted) && !has_unsent();
+    const bool corks = may_cork(pace) && takes_turns_ && peer_took_one_turn(accepted) && !has_unsent();
     if (accepted == framed_.all || send({.kind = Frame::Kind::ack, .accepted = accepted}, {}))
         write_out({}, corks ? MSG_MORE : 0);
 }

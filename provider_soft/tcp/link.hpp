@@ -51,7 +51,9 @@ public:
     // ---- Receiving
 
     /// The calls below may read the socket again until it runs dry, and what was refused is offered again.
-    void begin_serving() {
+    void begin_serving(Pace pace) {
+        if (pace == Pace::unattended && (corked_in_kernel_ || (buffered_requests_ != 0 && !full_)))
+            uncorked_writes_left_ = tunable::writes_after_stale_cork;
         may_read_ = true;
         refused_ = false;
         if (in_burst_) {
@@ -107,6 +109,9 @@ private:
     [[nodiscard]] bool is_settled(std::uint32_t accepted) const {
         return accepted == written_.all || accepted == lazy_until_;
     }
+    [[nodiscard]] bool may_cork(Pace pace) const {
+        return pace == Pace::polling && uncorked_writes_left_ == 0;
+    }
     /// Sends what is buffered and then `payload`, and gives how much of the payload went.
     std::size_t write_out(ConstBytes payload, int flags = 0) noexcept;
     /// Reads into `direct` and then into the buffer, and gives how much went into the first.
@@ -127,6 +132,7 @@ private:
     bool refused_ = false;         ///< A frame found no room.
     bool corked_in_kernel_ = false;
     Clock::time_point corked_at_;
+    std::uint32_t uncorked_writes_left_ = 0;
     /// Requests have been posted behind many others since the last poll, the latest batch at this time.
     bool in_burst_ = false;
     Clock::time_point burst_time_;

@@ -22,7 +22,7 @@ set_target_properties(soft_protocol_test PROPERTIES INTERPROCEDURAL_OPTIMIZATION
 dapl_property_test(soft.protocol soft_protocol_test 200)
 
 # dat-conform's runner with other checks.
-add_executable(dat-soft attributes.cpp life.cpp neighbours.cpp promises.cpp restricted.cpp wire.cpp)
+add_executable(dat-soft attributes.cpp life.cpp neighbours.cpp promises.cpp restricted.cpp stalls.cpp wire.cpp)
 target_link_libraries(dat-soft PRIVATE dat_conform_runner dat_test_setting)
 add_dependencies(dat-soft daplsoft)
 set(run COMMAND ${PROJECT_SOURCE_DIR}/test/reliability/run $<TARGET_FILE:dat-soft>)
@@ -30,7 +30,7 @@ foreach(link IN LISTS DAPL_SOFT_LINKS)
     dapl_host_test(soft.life-${link} ENV DAPL_TEST_IA=soft DAPL_SOFT_LINK=${link} ${run} life)
     dapl_host_test(soft.neighbours-${link} ENV DAPL_TEST_IA=soft DAPL_SOFT_LINK=${link} ${run} neighbour promise)
 endforeach()
-foreach(subject attribute remains restricted wire)
+foreach(subject attribute remains restricted stall wire)
     dapl_host_test(soft.${subject} ENV DAPL_TEST_IA=soft ${run} ${subject})
 endforeach()
 dapl_verbs_test(soft.realtime GUEST_ONLY ENV DAPL_TEST_IA=soft ${run} realtime)

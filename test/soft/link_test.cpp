@@ -2,7 +2,9 @@
 #include "test/harness/catch.hpp"
 #include "test/soft/ends.hpp"
 
+#include <array>
 #include <csignal>
+#include <cstdlib>
 
 namespace rig {
 namespace {
@@ -199,7 +201,10 @@ TEST_CASE("An acknowledgement waits for a reply only if the two ends take turns"
     constexpr int rounds = 200;
     const bool messages_cross = GENERATE(false, true);
     CAPTURE(messages_cross);
+    // A pause of this thread must not make the helper pull a cork.
+    setenv("DAPL_SOFT_TICK_MS", "1000", 1);
     Node node = open_soft("tcp");
+    unsetenv("DAPL_SOFT_TICK_MS");
     const Link ends = node.connect();
     const auto poll_for = [](DAT_EVD_HANDLE evd, int count) {
         DAT_EVENT event{};
@@ -218,6 +223,27 @@ TEST_CASE("An acknowledgement waits for a reply only if the two ends take turns"
     }
     CAPTURE(corked_writes.load());
     CHECK((corked_writes > rounds / 2) == !messages_cross);
+}
+
+TEST_CASE("A link stops corking for replies that come only after the completion", "[link]") {
+    constexpr int rounds = 100;
+    std::array nodes{open_soft("tcp"), open_soft("tcp")};
+    const std::array ends{nodes[0].endpoint(), nodes[1].endpoint()};
+    MUST(dat_ep_connect(ends[0], nodes[1].limits.ia_address_ptr, nodes[1].qualifier(), Node::patience, 0,
+                        nullptr, DAT_QOS_BEST_EFFORT, DAT_CONNECT_DEFAULT_FLAG));
+    MUST(dat_cr_accept(next(nodes[1].requests).event_data.cr_arrival_event_data.cr_handle, ends[1], 0,
+                       nullptr));
+    for (const Node& node : nodes)
+        next(node.connections, DAT_CONNECTION_EVENT_ESTABLISHED);
+    corked_writes = 0;
+    for (int round = 0; round < rounds; ++round) {
+        const int from = round % 2, to = 1 - from;
+        nodes[to].receive(ends[to], 1);
+        nodes[from].send(ends[from], 2);
+        completed(nodes[to].received);
+        completed(nodes[from].sent);
+    }
+    CHECK(corked_writes < rounds / 4);
 }
 
 TEST_CASE("A send that waits for a receive does not hold up the peer's read", "[link]") {

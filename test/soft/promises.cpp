@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <linux/userfaultfd.h>
+#include <list>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -14,33 +15,41 @@ namespace {
 
 using Leave = std::function<void(const Endpoint&)>;
 
-/// The passive end dequeues the peer's messages while its own fill the socket, and then calls `leave`.
-void leave_behind(Side& t, std::size_t size, Flags flags, const Leave& leave) {
+/// The passive end dequeues its peers' messages while its own fill the sockets, and then calls `leave` for
+/// the last. The earlier ones stay stopped.
+void leave_behind(Side& t, std::size_t size, Flags flags, const Leave& leave, int peers = 1) {
     // So few are never corked, and so many are far more than the sockets below hold.
     constexpr int awaited = 3;
     const int backlog = static_cast<int>(std::clamp<std::size_t>(2 * MiB / size, 8, 32768));
     setenv("DAPL_SOFT_LINK", "tcp", 1);
-    Child end([&] {
-        const Endpoint ep = t.connected({.depth = backlog});
-        const Buffer in = t.ia().buffer(size), out = t.ia().buffer(size);
+    const auto connect = [&] {
+        const Endpoint ep = t.ia().endpoint({.depth = backlog});
+        const ServicePoint point = t.rendezvous();
+        t.active ? ep.connect(point.target) : ep.accept(point.request());
+        ep.established();
         const int room = 64 * KiB;
         for (const int descriptor : open_descriptors())
             setsockopt(descriptor, SOL_SOCKET, t.active ? SO_RCVBUF : SO_SNDBUF, &room, sizeof room);
+        const Buffer in = t.ia().buffer(size);
         for (int i = 0; i < backlog; ++i)
             ep.recv(in, i);
-        if (t.active) {
-            t.sync();
-            for (int i = 0; i < awaited; ++i)
-                ep.send(out.part(0, 8), i);
-            raise(SIGSTOP);
-            for (int i = 0; i < awaited; ++i)
-                ep.requests.completion(i);
-            return;
-        }
-        {
-            // The helper would acknowledge the messages before the socket is full.
-            const HeldHelper helper(t.ia());
-            t.sync();
+        t.sync();
+        return ep;
+    };
+    const auto send_and_stop = [&] {
+        const Endpoint ep = connect();
+        for (int i = 0; i < awaited; ++i)
+            ep.send(t.ia().buffer(8), i);
+        raise(SIGSTOP);
+        for (int i = 0; i < awaited; ++i)
+            ep.requests.completion(i);
+    };
+    const auto receive_and_leave = [&] {
+        const Buffer out = t.ia().buffer(size);
+        std::vector<Endpoint> ends;
+        // The helper would acknowledge the messages before the socket is full.
+        for (const HeldHelper helper(t.ia()); std::ssize(ends) < peers;) {
+            const Endpoint ep = ends.emplace_back(connect());
             t.sync();
             for (int i = 0; i < backlog; ++i)
                 ep.send(out, i, flags);
@@ -51,17 +60,22 @@ void leave_behind(Side& t, std::size_t size, Flags flags, const Leave& leave) {
             }
         }
         t.sync();
-        leave(ep);
-    });
-    if (t.active) {
-        HOLDS(WIFSTOPPED(end.await_change()));
-        t.sync();
+        leave(ends.back());
+    };
+    std::list<Child> children;
+    if (t.passive) {
+        children.emplace_back(receive_and_leave);
+    } else {
+        while (std::ssize(children) < peers) {
+            HOLDS(WIFSTOPPED(children.emplace_back(send_and_stop).await_change()));
+            t.sync();
+        }
         t.sync();
         // This is longer than dat_ep_disconnect waits.
         pause_for(3 * a_moment);
-        kill(end.id, SIGCONT);
+        kill(children.back().id, SIGCONT);
     }
-    EQUAL(end.await_change(), 0);
+    EQUAL(children.back().await_change(), 0);
     t.sync();
 }
 
@@ -89,11 +103,13 @@ PAIRED_CHECK("remains.acknowledgement-at-disconnect", "So does a disconnect") {
 }
 
 PAIRED_CHECK("remains.acknowledgement-at-exit-in-disconnect",
-             "So does an exit while a disconnect is pending") {
-    leave_behind_full_socket(t, [](const Endpoint& ep) {
+             "So does an exit while a disconnect is pending, also beside a peer that stays stopped") {
+    const Leave leave = [](const Endpoint& ep) {
         OK(dat_ep_disconnect(ep, abruptly));
         std::exit(0);
-    });
+    };
+    leave_behind_full_socket(t, leave);
+    leave_behind(t, MiB, plain, leave, 2);
 }
 
 PAIRED_CHECK("promise.slow-source",
