@@ -131,7 +131,8 @@ constexpr std::uint32_t cork_after = 4;
 constexpr auto prompt_poll = 100us;
 /// A poll this long after an acknowledgement was corked sends it, since no reply has come to carry it.
 constexpr auto longest_cork = 10us;
-/// A cork that the helper had to pull has cost the peer two ticks, so this many writes then go without one.
+/// A cork this old that the helper has to pull has held up the peer, so this many writes go without one.
+constexpr auto stale_cork = 1ms;
 constexpr std::uint32_t writes_after_stale_cork = 1024;
 /// This many requests that nobody waits for may go unacknowledged until we reply. It is
 /// less than the above, so that they never make the peer cork.

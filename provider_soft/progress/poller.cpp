@@ -107,9 +107,11 @@ void Poller::hand_over() noexcept {
     Courtesy& thread = courtesy();
     credit_ = period_ = thread.is_crowded() ? tunable::crowded_review_period : tunable::review_period;
     const bool worked = std::exchange(worked_, false);
-    idle_ = worked ? Clock::duration() : idle_ + spun;
+    const Clock::duration idle_before = std::exchange(idle_, worked ? Clock::duration() : idle_ + spun);
     const bool resting_links_await = progress_.has_awaiting_links();
-    if (resting_links_await && idle_ >= tunable::stuck_time)
+    // The walk over the slots is the rarer the more there are, so that it stays a small part of the polling.
+    if (const auto period = tunable::stuck_time * (1 + (end_ - first_) / 512);
+        resting_links_await && idle_ / period > idle_before / period)
         review_resting(idle_);
     unprompted_ = worked || outlook.awaits_peer || resting_links_await ? 0 : unprompted_ + 1;
     if (unprompted_ >= tunable::reviews_that_show_waiting)

@@ -30,7 +30,7 @@ std::map<Progress*, unsigned>& running_adapters() {
         for (const auto& [progress, generation] : running_adapters())
             if (generation == transport::fork_generation())
                 progress->queue_pairs().for_each_with_bit(~std::uint64_t{0}, [&](QpSlot& slot) {
-                    owes |= slot.socket >= 0 && lock_at_exit(slot.lock) && !slot.served->on_exit();
+                    owes |= slot.socket >= 0 && !(lock_at_exit(slot.lock) && slot.served->on_exit());
                 });
 }
 

@@ -5,7 +5,6 @@
 #include "provider_soft/memory/placement.hpp"
 #include "provider_soft/rc/request.hpp"
 
-#include <sys/epoll.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
@@ -43,10 +42,6 @@ void DatagramQp::stop() noexcept {
     if (slot().served != nullptr)
         progress().detach(slot());
     flush_receives();
-}
-
-std::uint32_t DatagramQp::awaited_events() const noexcept {
-    return EPOLLIN;
 }
 
 void DatagramQp::post(const transport::SendRequest& request, const transport::DatagramPeer& peer) noexcept {

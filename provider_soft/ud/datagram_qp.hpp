@@ -5,6 +5,8 @@
 #include "dapl/trust/random.hpp"
 #include "provider_soft/queues/queue_pair.hpp"
 
+#include <sys/epoll.h>
+
 namespace dapl::soft {
 
 struct Destination {
@@ -41,7 +43,7 @@ private:
 
     Activity serve(Visit& visit) noexcept override;
     [[nodiscard]] std::uint32_t arrivals() const noexcept override { return arrivals_; }
-    [[nodiscard]] std::uint32_t awaited_events() const noexcept override;
+    [[nodiscard]] std::uint32_t awaited_events() const noexcept override { return EPOLLIN; }
     Status transmit(const transport::SendRequest& request, const transport::DatagramPeer& peer) noexcept;
     Activity receive(Visit& visit) noexcept;
     void accept(ConstBytes message, bool solicited) noexcept;

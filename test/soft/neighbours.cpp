@@ -239,6 +239,8 @@ void serve_behind_stopped(Side& t, std::size_t backlog) {
     t.sync();
     if (backlog != 0)
         stopped.send(ia.buffer(backlog));
+    // The first wait may run out before it has put the peers in line.
+    arrivals.expect_nothing();
     arrivals.expect_nothing();
     for (const std::size_t size : {healthy_size, stopped_size}) {
         post_shared(shape.srq, buffer);

@@ -39,7 +39,9 @@ CHECK("stall.slow-poller", "A sender rings for each message that is stuck, howev
             HOLDS(!has_event(both.far.receives));
         both.far.recv(both.there);
         both.near.send(both.here);
-        await("the send", [&] { return has_event(both.near.requests); });
+        while (!has_event(both.near.requests))
+            for (const std::int64_t next = microseconds_now() + 2; microseconds_now() < next;)
+                HOLDS(next < end);
         both.far.receives.completion();
         HOLDS(microseconds_now() < end);
     }
