@@ -78,6 +78,8 @@ endfunction()
 # Marks a target as part of a provider's data path.
 function(dapl_data_path target)
     dapl_internal(${target})
+    # Otherwise any change to other code moves the polling loop, and a short message's latency by up to a fifth.
+    target_compile_options(${target} PRIVATE -falign-functions=64)
     set_target_properties(${target} PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${DAPL_LTO})
 endfunction()
 
