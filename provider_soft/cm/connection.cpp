@@ -107,7 +107,7 @@ void Connection::establish(transport::PrivateData data) {
             ? qp.attach(ShmLink::Setup{conversation_->release(), std::move(*memory_), adapter_.segment,
                                        settings.link != LinkChoice::shm_copy},
                         link_events_)
-            : qp.attach(TcpLink::Setup{conversation_->release(), settings.silence_limit, qp.spare_buffers()},
+            : qp.attach(TcpLink::Setup{qp.spare_buffers(), conversation_->release(), settings.silence_limit},
                         link_events_);
     memory_.reset();
     conversation_.reset();

@@ -23,9 +23,9 @@ public:
     static constexpr bool shares_memory = false;
 
     struct Setup {
+        SpareBuffers& spares; ///< First, since getting them may throw, and nothing is owned yet then.
         UniqueFd socket;
         std::chrono::milliseconds silence_limit;
-        SpareBuffers& spares;
     };
 
     explicit TcpLink(Setup setup);

@@ -107,7 +107,7 @@ public:
             share_memory(UniqueFd(ends[0]), UniqueFd(ends[1]));
         } else {
             socket_.reset(ends[1]);
-            qp_.attach(TcpLink::Setup{UniqueFd(ends[0]), std::chrono::seconds(1), qp_.spare_buffers()}, {});
+            qp_.attach(TcpLink::Setup{qp_.spare_buffers(), UniqueFd(ends[0]), std::chrono::seconds(1)}, {});
         }
     }
 

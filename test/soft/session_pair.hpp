@@ -107,7 +107,7 @@ public:
             auto [theirs, ours] = socket_pair();
             setsockopt(theirs.get(), SOL_SOCKET, SO_SNDBUF, &room, sizeof room);
             ends[side]->attach(
-                TcpLink::Setup{std::move(theirs), std::chrono::seconds(1), ends[side]->spare_buffers()});
+                TcpLink::Setup{ends[side]->spare_buffers(), std::move(theirs), std::chrono::seconds(1)});
             sockets_[side] = std::move(ours);
         }
     }
