@@ -42,6 +42,27 @@ TEST_CASE_METHOD(Endpoints, "A coroutine writes, reads and sends") {
     CHECK(std::string(&memory.as<char>()[2000], received) == "12345678123");
 }
 
+TEST_CASE_METHOD(Endpoints, "A handler does not overtake one that an earlier turn has queued") {
+    connect();
+    for (int round = 0; round < 20; ++round) {
+        std::string order;
+        const auto send = [&] { client.async_send(memory.local(0, 1), [](error_code, std::size_t) {}); };
+        const auto receive = [&](char name) {
+            server.async_receive(memory.local(100, 1), [&, name](error_code, std::size_t) {
+                order += name;
+                if (name == 'a')
+                    send();
+            });
+        };
+        for (const char name : {'a', 'b', 'c'})
+            receive(name);
+        send();
+        send();
+        run();
+        REQUIRE(order == "abc");
+    }
+}
+
 TEST_CASE_METHOD(Endpoints, "Posts beyond the depth wait, and keep their order") {
     std::string order;
     for (std::size_t i = 0; i < 10; ++i)

@@ -124,8 +124,10 @@ public:
             if (!std::exchange(held_, false))
                 return;
             operation* const first = owner_.finished_.take_all();
+            operation* each = may_run_here && first != nullptr ? first->next : first;
+            owner_.has_posted_ |= each != nullptr;
             owner_.mutex_.unlock();
-            for (operation* each = may_run_here && first != nullptr ? first->next : first; each != nullptr;)
+            while (each != nullptr)
                 std::exchange(each, each->next)->complete(false);
             if (may_run_here && first != nullptr)
                 first->complete(true);
@@ -318,6 +320,9 @@ private:
         if (stopped_)
             return;
         scheduled_ = false;
+        // Handlers that were posted since the last turn began may still be queued behind this one, and a
+        // handler that ran here would overtake them.
+        const bool may_run_here = !std::exchange(has_posted_, false);
         if (poll_for_a_turn() || !patience_.exhausted() || !ready_to_sleep())
             schedule();
         // The timer only keeps run() from returning, and the process from ending, before the data has left.
@@ -326,7 +331,7 @@ private:
             if (lingering_)
                 timer_->async_wait([](error_code) {});
         }
-        held.release(true);
+        held.release(may_run_here);
     }
 
     template <class Done>
@@ -389,6 +394,7 @@ private:
     patience patience_;
     unsigned sleepers_ = 0;
     bool lingering_ = false, stopped_ = false;
+    bool has_posted_ = false;
 
     std::mutex sleep_mutex_;
     std::condition_variable woken_;
