@@ -4,7 +4,7 @@ dapl_provider(daplopenib
     cm/rdma_connector.cpp cm/rdma_datagram.cpp cm/rdma_infiniband.cpp cm/rdma_passive.cpp cm/routing.cpp
     cm/socket_connector.cpp cm/wire.cpp
     iwarp/abandon.cpp iwarp/active.cpp iwarp/completion_order.cpp iwarp/connector.cpp iwarp/passive.cpp
-    iwarp/qp_hold.cpp iwarp/trailer.cpp
+    iwarp/qp_hold.cpp iwarp/ready_flag.cpp iwarp/trailer.cpp
     memory/device_memory.cpp memory/pd.cpp
     ports/adapter_name.cpp ports/gid_table.cpp ports/listing.cpp ports/partitions.cpp ports/port.cpp
     queues/cq.cpp queues/qp.cpp queues/qp_creation.cpp queues/sender.cpp queues/srq.cpp

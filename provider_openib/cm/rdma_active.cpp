@@ -74,7 +74,7 @@ void ActiveRdmaConnection::resolve() {
 void ActiveRdmaConnection::on_cm_event(CmEvent& event) {
     awaiting_peer_ = false;
     if (established_)
-        return end(Ending::disconnected, "the peer disconnected");
+        return on_disconnect();
     if (ended_)
         return;
     attempt([this, &event] {

@@ -36,8 +36,20 @@ protected:
     /// For a queue pair that librdmacm has made ready.
     void set_rnr_timer() noexcept;
     [[nodiscard]] rdma_conn_param parameters(transport::PrivateData data, ReadDepths reads) const;
-    /// May destroy this object.
+    /// These three may destroy this object.
     void end(transport::Ending ending, std::string_view explanation, transport::PrivateData data = {});
+    void on_disconnect() { end(transport::Ending::disconnected, "the peer disconnected"); }
+    /// For a disconnect that comes before the core knows of the connection, of which `report` tells it.
+    template <class Report>
+    void disconnect_after(const Report& report) {
+        try {
+            soon_ = transport::Timer({}, [this] { on_disconnect(); });
+        } catch (const std::bad_alloc&) {
+            soon_.cancel();
+            return on_disconnect();
+        }
+        report();
+    }
 
     CmChannel& channel_;
     VerbsQp* qp_;

@@ -47,10 +47,9 @@ void PassiveRdmaConnection::fail_soon(const std::exception& error) {
 }
 
 void PassiveRdmaConnection::on_cm_event(CmEvent& event) {
-    const auto disconnect = [this] { end(Ending::disconnected, "the peer disconnected"); };
     awaiting_peer_ = false;
     if (reported_)
-        return disconnect();
+        return on_disconnect();
     if (ended_)
         return;
     if (event.type == RDMA_CM_EVENT_ESTABLISHED) {
@@ -62,12 +61,7 @@ void PassiveRdmaConnection::on_cm_event(CmEvent& event) {
         return end(Ending::failed, describe(event, "the client left before it was accepted: "));
     // The disconnect has overtaken the confirmation.
     established_ = true;
-    try {
-        soon_ = transport::Timer({}, disconnect);
-    } catch (const std::bad_alloc&) {
-        return disconnect();
-    }
-    report();
+    disconnect_after([this] { report(); });
 }
 
 void PassiveRdmaConnection::report() {

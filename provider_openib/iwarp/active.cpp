@@ -1,7 +1,7 @@
 // The end that dials on iWARP, where the kernel moves the queue pair, and fails it with the request.
 #include "provider_openib/iwarp/abandon.hpp"
 #include "provider_openib/iwarp/ends.hpp"
-#include "provider_openib/iwarp/trailer.hpp"
+#include "provider_openib/iwarp/ready_flag.hpp"
 
 #include <unistd.h>
 
@@ -24,7 +24,10 @@ class IwarpActive final : public ActiveRdmaConnection {
 public:
     explicit IwarpActive(const Call& call) : ActiveRdmaConnection(call, "TCP") {
         if (driver().lacks_ready_message)
-            has_trailer_ = wire::append(request_, wire::RequestTrailer{new_attempt()}, driver().max_mpa_data);
+            flag_ = ReadyFlag::create(qp_->pd().get());
+        if (flag_ && !wire::append(request_, wire::RequestTrailer{new_attempt(), flag_->place()},
+                                   driver().max_mpa_data))
+            flag_.reset();
         wire::append_mark(request_, ports_.qualifier, driver().max_mpa_data);
     }
 
@@ -73,6 +76,8 @@ private:
         // An answer may overtake the word of the thread, whose call has then returned or is about to.
         answered_ = answered_ || awaiting_peer_;
         connecting_.cancel_and_release().join();
+        if (awaits_server_)
+            return disconnect_after([this] { report(); });
         ActiveRdmaConnection::on_cm_event(event);
     }
 
@@ -83,25 +88,36 @@ private:
         if ((had_room || mark != wire::Mark::absent) && is_other_service(mark))
             return on_other_service(true);
         // The driver has readied the queue pair, and the peer may send only once we have.
-        if (const auto flag = has_trailer_ ? wire::take_reply_trailer(data) : std::nullopt)
-            raise_ready_flag(*flag);
-        else
+        const auto trailer = flag_ ? wire::take_reply_trailer(data) : std::nullopt;
+        reply_.assign(data.begin(), data.end());
+        if (!trailer) {
+            flag_.reset();
             check(qp_->sender.send_nothing(0, 0), "send the first message");
+            established_ = true;
+            return report();
+        }
         established_ = true;
-        events_.on_established(data);
+        awaits_server_ = true;
+        ReadyFlag::write(qp_->get(), trailer->flag, Readiness::greeting);
+        await_server(trailer->flag);
     }
 
-    /// The write fails only on a connection that has already ended, whose event follows.
-    void raise_ready_flag(const wire::ReplyTrailer& flag) {
-        static constexpr std::uint8_t raised = 1;
-        ibv_sge source{reinterpret_cast<std::uintptr_t>(&raised), sizeof raised};
-        ibv_send_wr write{.sg_list = &source,
-                          .num_sge = 1,
-                          .opcode = IBV_WR_RDMA_WRITE,
-                          .send_flags = IBV_SEND_INLINE,
-                          .wr = {.rdma = {flag.address, flag.key}}};
-        ibv_send_wr* refused = nullptr;
-        DAPL_VERB(ibv_post_send, qp_->get(), &write, &refused);
+    void await_server(const wire::FlagPlace& server_flag) {
+        if (flag_->value() == Readiness::ready) {
+            flag_.reset();
+        } else if (wait_.pause(soon_, [this, server_flag] { await_server(server_flag); })) {
+            if (wait_.is_long())
+                ReadyFlag::write(qp_->get(), server_flag, Readiness::greeting);
+            return;
+        }
+        ReadyFlag::write(qp_->get(), server_flag, Readiness::ready);
+        report();
+    }
+
+    void report() {
+        awaits_server_ = false;
+        const wire::Bytes reply = std::move(reply_);
+        events_.on_established(reply);
     }
 
     void on_failure(const CmEvent& event) override {
@@ -119,7 +135,10 @@ private:
     }
 
     BackgroundCall connecting_;
-    bool has_trailer_ = false;
+    std::unique_ptr<ReadyFlag> flag_;
+    FlagWait wait_{FlagWait::usual_limit};
+    wire::Bytes reply_; ///< Its private data, until the core has been told.
+    bool awaits_server_ = false;
     bool answered_ = false; ///< The host has taken a request.
     int port_clashes_ = 0;
 };

@@ -21,9 +21,10 @@ public:
             open_->erase(entry_);
     }
 
-    void enter(OpenRequests& open, const OpenRequests::key_type& key) {
+    void enter(OpenRequests& open, const OpenRequests::key_type& key, const wire::FlagPlace& client_flag) {
         entry_ = open.emplace(key, this).first;
         open_ = &open;
+        client_flag_ = client_flag;
     }
 
     /// The client's kernel has given up on this request, and the client has dialled again.
@@ -31,13 +32,14 @@ public:
 
     std::unique_ptr<transport::Connection> accept(transport::Qp& qp, transport::PrivateData data,
                                                   transport::ConnectionEvents& events) override {
-        return accept_iwarp(channel_, static_cast<VerbsQp&>(qp), id_, {reads_, qualifier_, open_ != nullptr},
+        return accept_iwarp(channel_, static_cast<VerbsQp&>(qp), id_, {reads_, qualifier_, client_flag_},
                             data, events);
     }
 
 private:
     OpenRequests* open_ = nullptr; ///< Null unless the request had a trailer.
     OpenRequests::iterator entry_;
+    std::optional<wire::FlagPlace> client_flag_;
 };
 
 class IwarpConnector final : public RdmaConnector {
@@ -74,8 +76,10 @@ private:
             return earlier->second->replace(std::move(event.request));
         auto request = std::make_unique<IwarpRequest>(channel_, event, qualifier);
         if (trailer)
-            request->enter(open_, key);
-        if (mark != wire::Mark::other)
+            request->enter(open_, key, trailer->flag);
+        if (!trailer && wire::has_request_trailer_of_other_version(data))
+            provider_log()(Topic::error, "refusing ", remote.text(), ": ", other_version);
+        else if (mark != wire::Mark::other)
             events.on_request(std::move(request), {remote, data, false});
     }
 

@@ -3,6 +3,7 @@
 
 #include "provider_openib/cm/rdma_active.hpp"
 #include "provider_openib/cm/rdma_passive.hpp"
+#include "provider_openib/iwarp/trailer.hpp"
 
 namespace dapl::openib {
 
@@ -12,7 +13,7 @@ std::unique_ptr<transport::Connection> dial_iwarp(const ActiveRdmaConnection::Ca
 struct IwarpTerms {
     ReadDepths reads;
     std::uint64_t qualifier;
-    bool has_trailer;
+    std::optional<wire::FlagPlace> client_flag; ///< If the request had a trailer.
 };
 
 /// Takes `id` unless it throws.

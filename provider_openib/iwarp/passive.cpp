@@ -1,45 +1,13 @@
 // The end that accepts on iWARP.
-//
-// A server must not send until the client has taken in the reply. Adapters see to that with a message of
-// their own. Where a driver does not, our client raises a flag in the server's memory, and the server reports
-// the connection only then.
 #include "provider_openib/iwarp/abandon.hpp"
 #include "provider_openib/iwarp/ends.hpp"
-#include "provider_openib/iwarp/trailer.hpp"
-
-#include <atomic>
+#include "provider_openib/iwarp/ready_flag.hpp"
 
 namespace dapl::openib {
 namespace {
 
-using namespace std::chrono_literals;
-
-// The client's kernel takes in the reply even if the client is stopped, so the wait is bounded. It is the sum
-// of its pauses, and so does not run out while we are stopped.
-constexpr std::chrono::microseconds wait_for_ready_flag = 2s;
-constexpr std::chrono::microseconds wait_without_ready_flag = 100ms;
-constexpr std::chrono::microseconds first_ready_pause = 50us, longest_ready_pause = 20ms;
-
-/// One byte that the client may write.
-class ReadyFlag {
-public:
-    /// Null if the byte cannot be registered.
-    static std::unique_ptr<ReadyFlag> create(ibv_pd* pd) {
-        auto flag = std::make_unique<ReadyFlag>();
-        flag->region_.reset(DAPL_VERB(ibv_reg_mr, pd, &flag->byte_, sizeof flag->byte_,
-                                      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE));
-        return flag->region_ ? std::move(flag) : nullptr;
-    }
-
-    [[nodiscard]] wire::ReplyTrailer place() const {
-        return {reinterpret_cast<std::uintptr_t>(&byte_), region_->rkey};
-    }
-    [[nodiscard]] bool raised() const { return byte_.load() != 0; }
-
-private:
-    std::atomic<std::uint8_t> byte_{0};
-    Owned<ibv_mr> region_;
-};
+/// For a client that cannot show when it has taken in the reply.
+constexpr std::chrono::milliseconds wait_without_flag{100};
 
 class IwarpPassive final : public PassiveRdmaConnection {
 public:
@@ -54,41 +22,40 @@ public:
     wire::Bytes prepare_reply(const IwarpTerms& terms, transport::PrivateData data) {
         const Driver& driver = channel_.port().driver();
         wire::Bytes reply(data.begin(), data.end());
-        if (terms.has_trailer)
+        client_flag_ = terms.client_flag;
+        if (client_flag_)
             flag_ = ReadyFlag::create(qp_->pd().get());
-        if (flag_ && !wire::append(reply, flag_->place(), driver.max_mpa_data))
+        if (flag_ && !wire::append(reply, wire::ReplyTrailer{flag_->place()}, driver.max_mpa_data))
             flag_.reset();
         if (flag_)
-            wait_left_ = wait_for_ready_flag;
-        else if (terms.has_trailer || driver.lacks_ready_message)
-            wait_left_ = wait_without_ready_flag;
+            wait_ = FlagWait(FlagWait::usual_limit);
+        else if (client_flag_ || driver.lacks_ready_message)
+            wait_ = FlagWait(wait_without_flag);
         wire::append_mark(reply, terms.qualifier, driver.max_mpa_data);
         return reply;
     }
 
 private:
-    void on_confirmed() override { await_ready(first_ready_pause); }
-    [[nodiscard]] bool was_connected() const override { return !flag_ || flag_->raised(); }
+    void on_confirmed() override { await_client(); }
+    [[nodiscard]] bool was_connected() const override { return !flag_ || flag_->value() == Readiness::ready; }
 
-    void await_ready(std::chrono::microseconds pause) {
-        // A flag that has not been raised stays, since writing to one that has gone would be a fault.
-        if (flag_ && flag_->raised()) {
-            flag_.reset();
-        } else if (wait_left_ > 0us) {
-            wait_left_ -= pause;
-            try {
-                soon_ = transport::Timer(
-                    pause, [this, pause] { await_ready(std::min(2 * pause, longest_ready_pause)); });
-                return;
-            } catch (const std::bad_alloc&) {
-                // Early is better than never.
-            }
+    void await_client() {
+        const Readiness client = flag_ ? flag_->value() : Readiness::unknown;
+        const bool waits = client != Readiness::ready && wait_.pause(soon_, [this] { await_client(); });
+        // A client that was stopped for all of the wait finds the answer when it goes on.
+        if (flag_ && client_flag_ && (client != Readiness::unknown || !waits)) {
+            ReadyFlag::write(qp_->get(), *client_flag_, Readiness::ready);
+            client_flag_.reset();
         }
-        report();
+        if (client == Readiness::ready)
+            flag_.reset();
+        if (!waits)
+            report();
     }
 
     std::unique_ptr<ReadyFlag> flag_;
-    std::chrono::microseconds wait_left_{0};
+    std::optional<wire::FlagPlace> client_flag_; ///< Until it has been written.
+    FlagWait wait_;
 };
 
 } // namespace

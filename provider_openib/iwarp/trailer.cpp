@@ -2,24 +2,32 @@
 
 #include <boost/endian/arithmetic.hpp>
 #include <cstring>
+#include <utility>
 
 namespace dapl::openib::wire {
 namespace {
 
 using TrailerTag = std::array<char, 8>;
 
+struct FlagLayout {
+    boost::endian::big_uint64_t address;
+    boost::endian::big_uint32_t key;
+
+    [[nodiscard]] FlagPlace place() const { return {address, key}; }
+};
+
 struct RequestLayout {
     boost::endian::big_uint64_t attempt;
-    TrailerTag tag{'D', 'N', 'G', '-', 'r', 'e', 'q', '1'};
+    FlagLayout flag;
+    TrailerTag tag{'D', 'N', 'G', '-', 'r', 'e', 'q', '2'};
 };
 
 struct ReplyLayout {
-    boost::endian::big_uint64_t address;
-    boost::endian::big_uint32_t key;
-    TrailerTag tag{'D', 'N', 'G', '-', 'r', 'e', 'p', '1'};
+    FlagLayout flag;
+    TrailerTag tag{'D', 'N', 'G', '-', 'r', 'e', 'p', '2'};
 };
 
-static_assert(sizeof(RequestLayout) == 16 && sizeof(ReplyLayout) == 20);
+static_assert(sizeof(RequestLayout) == 28 && sizeof(ReplyLayout) == 20);
 
 template <class Layout>
 bool append_layout(Bytes& data, const Layout& layout, std::size_t limit) {
@@ -45,21 +53,31 @@ std::optional<Layout> take_layout(View& data) {
 } // namespace
 
 bool append(Bytes& data, const RequestTrailer& trailer, std::size_t limit) {
-    return append_layout(data, RequestLayout{trailer.attempt}, limit);
+    return append_layout(data, RequestLayout{trailer.attempt, {trailer.flag.address, trailer.flag.key}},
+                         limit);
 }
 
 bool append(Bytes& data, const ReplyTrailer& trailer, std::size_t limit) {
-    return append_layout(data, ReplyLayout{trailer.address, trailer.key}, limit);
+    return append_layout(data, ReplyLayout{{trailer.flag.address, trailer.flag.key}}, limit);
 }
 
 std::optional<RequestTrailer> take_request_trailer(View& data) {
     const auto found = take_layout<RequestLayout>(data);
-    return found ? std::optional(RequestTrailer{found->attempt}) : std::nullopt;
+    return found ? std::optional(RequestTrailer{found->attempt, found->flag.place()}) : std::nullopt;
 }
 
 std::optional<ReplyTrailer> take_reply_trailer(View& data) {
     const auto found = take_layout<ReplyLayout>(data);
-    return found ? std::optional(ReplyTrailer{found->address, found->key}) : std::nullopt;
+    return found ? std::optional(ReplyTrailer{found->flag.place()}) : std::nullopt;
+}
+
+bool has_request_trailer_of_other_version(View data) {
+    const TrailerTag ours = RequestLayout{}.tag;
+    TrailerTag theirs{};
+    if (data.size() < sizeof theirs)
+        return false;
+    std::memcpy(&theirs, data.last(sizeof theirs).data(), sizeof theirs);
+    return std::exchange(theirs.back(), ours.back()) != ours.back() && theirs == ours;
 }
 
 } // namespace dapl::openib::wire

@@ -23,11 +23,20 @@ Listener tcp_listener(const Adapter& ia, DAT_CONN_QUAL port) {
     return Listener(Address(ia.attributes.ia_address_ptr).with_port(static_cast<std::uint16_t>(port)));
 }
 
-Channel take_request(Listener& listener) {
+std::string take_bytes(Channel& peer) {
+    await("bytes from the peer", [&] { return peer.readable(); });
+    std::string bytes(512, '\0');
+    const ssize_t count = read(peer.fd(), bytes.data(), bytes.size());
+    HOLDS(count > 0);
+    return bytes.substr(0, count);
+}
+
+Channel take_request(Listener& listener, std::string* text = nullptr) {
     Channel client = listener.accept(std::chrono::milliseconds(patience() / 1000));
-    await("the request", [&] { return client.readable(); });
-    std::string request(512, '\0');
-    HOLDS(read(client.fd(), request.data(), request.size()) > 0 && request.starts_with("MPA ID Req Frame"));
+    const std::string request = take_bytes(client);
+    HOLDS(request.starts_with("MPA ID Req Frame"));
+    if (text != nullptr)
+        *text = request;
     return client;
 }
 
@@ -139,6 +148,42 @@ CHECK("iwarp.refused-once", "A refusal, which fails the queue pair, is retried w
     OK(dat_psp_create(ia, point.target.qualifier, point.evd, DAT_PSP_CONSUMER_FLAG, &point.handle));
     request.close();
     converse_with_self(ia, client, point, buffer);
+}
+
+CHECK("iwarp.deaf-server",
+      "A client repeats its greeting to a server that does not answer, but not for ever") {
+    for (const bool hangs_up : {false, true}) {
+        const DAT_CONN_QUAL port = next_qualifier();
+        Listener listener = tcp_listener(t.ia(), port);
+        const Endpoint ep = t.ia().endpoint();
+        ep.connect(own_target(t.ia(), port));
+        // With two letters changed, the request is a reply that has the same trailer and mark.
+        std::string reply;
+        Channel client = take_request(listener, &reply);
+        reply.replace(reply.find("Req"), 3, "Rep").replace(reply.find("DNG-req"), 7, "DNG-rep");
+        EQUAL(write(client.fd(), reply.data(), reply.size()), std::ssize(reply));
+        // A write of one byte has 24 on the wire, 16 of them before its value. A greeting is 1.
+        constexpr std::size_t write_size = 24, value_at = 16;
+        std::string written;
+        while (written.size() < 3 * write_size)
+            written += take_bytes(client);
+        for (std::size_t index = 0; index < 3; ++index)
+            EQUAL(int{written[index * write_size + value_at]}, 1);
+        if (hangs_up)
+            client.close();
+        ep.established();
+        if (hangs_up)
+            ep.disconnected();
+    }
+}
+
+CHECK("iwarp.other-version", "A request with a trailer of another version never reaches the consumer") {
+    const ServicePoint point = t.ia().listen();
+    const Endpoint client = t.ia().endpoint();
+    // So much private data leaves no room for a trailer of our own, or for a mark.
+    client.connect(point.target, std::string(239, 'x') + "DNG-req1");
+    client.expect(DAT_CONNECTION_EVENT_NON_PEER_REJECTED);
+    point.evd.expect_nothing();
 }
 
 PAIRED_CHECK("iwarp.churn", "Hundreds of connections in turn all succeed, with the server speaking first") {
