@@ -88,6 +88,8 @@ constexpr unsigned frames_per_ack = 16;
 constexpr std::uint32_t lines_claimed_ahead = 64;
 /// A poller that has waited this long for a peer that does not move rings its doorbell.
 constexpr auto stuck_time = 40us;
+/// The search for resting links that are stuck waits that long again for each so many slots that it walks.
+constexpr std::uint32_t slots_per_stuck_time = 512;
 /// From this length on the kernel may copy a message. One has stalled in the pool if it took longer than
 /// this, or needed the helper.
 constexpr std::uint32_t long_message = 32 * kibibyte;

@@ -44,8 +44,8 @@ int post_receive(Srq& srq, std::uint64_t id, const Segment* segments, std::uint3
     return 0;
 }
 
-DAPL_INLINE_ACROSS_FILES Polled poll(Cq& cq, bool all) noexcept {
-    return static_cast<soft::CompletionQueue&>(cq).poll(all);
+DAPL_INLINE_ACROSS_FILES Polled poll(Cq& cq, Wanted wanted) noexcept {
+    return static_cast<soft::CompletionQueue&>(cq).poll(wanted);
 }
 
 DAPL_INLINE_ACROSS_FILES bool has_completion(const Cq& cq) noexcept {

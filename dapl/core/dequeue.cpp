@@ -10,6 +10,7 @@ namespace dapl::core {
 
 using transport::Completion;
 using transport::Polled;
+using transport::Wanted;
 
 void Evd::commit(QueuedEvent& slot) noexcept {
     lock().assert_held();
@@ -59,7 +60,7 @@ bool Evd::drain(std::uint64_t limit) noexcept {
     for (Polled polled = Polled::part; ring_.size() < limit;) {
         if (!transport::has_completion(*cq_)) {
             // After a poll that took all, asking again would only cost time.
-            if (polled == Polled::all || (polled = transport::poll(*cq_, true)) < Polled::all)
+            if (polled == Polled::all || (polled = transport::poll(*cq_, Wanted::all)) < Polled::all)
                 break;
             ++counters[DCNT_EVD_DEQUEUE_POLL_FOUND];
         }
@@ -159,7 +160,7 @@ void Evd::add_early_events(const std::vector<QueuedEvent>& events) noexcept {
 /// Kept out of `dequeue_locked`, so that that calls nothing and need save no register.
 [[gnu::noinline]] DAT_RETURN Evd::poll_and_take(Header& header, DAT_EVENT* event) noexcept {
     Evd& evd = object_of<Evd>(header);
-    const Polled polled = transport::poll(*evd.cq_, false);
+    const Polled polled = transport::poll(*evd.cq_, Wanted::one);
     if (polled >= Polled::all) {
         ++evd.counters[DCNT_EVD_DEQUEUE_POLL_FOUND];
         return take_polled(header, event);

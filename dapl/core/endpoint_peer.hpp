@@ -46,6 +46,7 @@ private:
     };
 
     void dial();
+    void on_accepted() noexcept override { timeout_.cancel(); }
     void on_established(transport::PrivateData data) override;
     void on_resolved(const transport::DatagramPeer& peer, transport::PrivateData data) override;
     void on_ended(transport::Ending ending, transport::PrivateData data,

@@ -1,7 +1,7 @@
 // The event dispatcher: a ring of events, in front of a completion queue.
 //
 // Completions are polled in batches and become events only as they are asked for. Whatever is in the ring
-// is older than the batch, and the batch is older than the completion queue.
+// is older than the batch, and the batch is older than what has yet to be polled.
 #pragma once
 
 #include "dapl/core/cno.hpp"

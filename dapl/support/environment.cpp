@@ -28,7 +28,8 @@ std::optional<std::uint64_t> env_number(const char* name, std::uint64_t low, std
 }
 
 bool runs_under_valgrind() {
-    return env_text("LD_PRELOAD").value_or("").find("vgpreload") != std::string::npos;
+    static const bool found = env_text("LD_PRELOAD").value_or("").find("vgpreload") != std::string::npos;
+    return found;
 }
 
 } // namespace dapl

@@ -24,9 +24,11 @@ enum class Ending {
     disconnected, ///< The peer disconnected, or its process ended.
 };
 
-/// A connection reports at most one of the first two and then at most one ending.
+/// A connection reports at most one of `on_established` and `on_resolved`, and then at most one ending.
 class ConnectionEvents {
 public:
+    /// The peer has accepted, and `on_established` follows within a bounded time. It is optional.
+    virtual void on_accepted() noexcept {}
     /// Requests may be posted. The data is that of the accept, and is ignored on the passive side.
     virtual void on_established(PrivateData data) = 0;
     /// What a datagram queue pair gets instead, on both sides. The core then destroys the connection,

@@ -153,9 +153,10 @@ enum class Polled : std::uint8_t {
     all,              ///< The batch has all that was ready.
     part,
 };
-/// Needs the last batch to be used up. Without `all`, the caller needs only one completion. A caller that
-/// wants all polls again after a `part`, so a provider that copies in its polls never answers it with that.
-Polled poll(Cq& cq, bool all) noexcept;
+enum class Wanted : bool { one, all };
+/// Needs the last batch to be used up. A caller that wants all polls again after a `part`, so a provider that
+/// copies in its polls never answers it with that.
+Polled poll(Cq& cq, Wanted wanted) noexcept;
 bool has_completion(const Cq& cq) noexcept;
 Completion oldest_completion(const Cq& cq) noexcept;
 /// Afterwards the provider no longer touches that completion's record.

@@ -44,6 +44,9 @@ private:
     [[nodiscard]] const Driver& driver() const { return channel_.port().driver(); }
 
     void send_request() override {
+        // A server of another qualifier may have written it.
+        if (flag_)
+            flag_->clear();
         if (!cm_moves_qps())
             join_partition();
         rdma_conn_param request = parameters(request_, qp_->reads());
@@ -98,6 +101,7 @@ private:
         }
         established_ = true;
         awaits_server_ = true;
+        events_.on_accepted();
         ReadyFlag::write(qp_->get(), trailer->flag, Readiness::greeting);
         await_server(trailer->flag);
     }

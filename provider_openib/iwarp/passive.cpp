@@ -23,7 +23,7 @@ public:
         const Driver& driver = channel_.port().driver();
         wire::Bytes reply(data.begin(), data.end());
         client_flag_ = terms.client_flag;
-        if (client_flag_)
+        if (client_flag_ && qp_->sender.goes_inline(sizeof(Readiness)))
             flag_ = ReadyFlag::create(qp_->pd().get());
         if (flag_ && !wire::append(reply, wire::ReplyTrailer{flag_->place()}, driver.max_mpa_data))
             flag_.reset();

@@ -27,13 +27,15 @@ class ReadyFlag {
 public:
     /// Null if the byte cannot be registered.
     static std::unique_ptr<ReadyFlag> create(ibv_pd* pd);
-    /// Writes the peer's flag. That fails only on a connection that has already ended, whose event follows.
+    /// Writes the peer's flag inline. Where the queue pair allows that, it fails only on a connection that
+    /// has already ended, whose event follows.
     static void write(ibv_qp* qp, const wire::FlagPlace& place, Readiness value) noexcept;
 
     [[nodiscard]] wire::FlagPlace place() const {
         return {reinterpret_cast<std::uintptr_t>(&byte_), region_->rkey};
     }
     [[nodiscard]] Readiness value() const { return byte_.load(); }
+    void clear() { byte_ = Readiness::unknown; }
 
 private:
     std::atomic<Readiness> byte_{Readiness::unknown};

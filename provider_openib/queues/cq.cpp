@@ -224,7 +224,7 @@ std::size_t record_extension(Direction /*direction*/, int /*segments*/) noexcept
     return 0;
 }
 
-DAPL_INLINE_ACROSS_FILES Polled poll(Cq& cq, bool /*all*/) noexcept {
+DAPL_INLINE_ACROSS_FILES Polled poll(Cq& cq, Wanted /*wanted*/) noexcept {
     return static_cast<openib::VerbsCq&>(cq).poll();
 }
 

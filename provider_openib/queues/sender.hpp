@@ -22,6 +22,8 @@ public:
     int bind(const transport::BindRequest& request, std::uint32_t& key) noexcept;
     /// Posts a request without any effect, on a connected queue pair.
     int send_nothing(std::uint64_t id, std::uint32_t flags) noexcept;
+    /// Never for an empty message.
+    [[nodiscard]] bool goes_inline(std::uint32_t length) const { return length - 1 < max_inline_.get(); }
 
 private:
     int post(ibv_send_wr& request) noexcept;
@@ -31,8 +33,6 @@ private:
                    std::uint64_t remote_address, std::uint32_t remote_key) noexcept;
     /// False for a read with more segments than the device can fill.
     bool set_list(const transport::Segment* segments, std::uint32_t count, bool read) noexcept;
-    /// Never for an empty message.
-    [[nodiscard]] bool goes_inline(std::uint32_t length) const { return length - 1 < max_inline_.get(); }
     bool prepare(const transport::SendRequest& request, bool may_inline) noexcept;
     bool reserve_second_slot(const transport::BindRequest& request) noexcept;
     int bind_in_domain(const transport::BindRequest& request, VerbsWindow& window,

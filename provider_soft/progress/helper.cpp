@@ -74,7 +74,7 @@ void Progress::run_helper() noexcept {
     }
 }
 
-/// Says whether anything but the time has ended it.
+/// True if an event has woken it, and false if the time has come.
 bool Progress::sleep(std::optional<Clock::time_point> until) noexcept {
     const long wait_ms =
         until ? std::max<long>(std::chrono::ceil<std::chrono::milliseconds>(*until - Clock::now()).count(), 0)
@@ -100,7 +100,7 @@ bool Progress::sleep(std::optional<Clock::time_point> until) noexcept {
 
 void Progress::answer_doorbell(QpSlot& slot) noexcept {
     const std::lock_guard lock(slot.lock);
-    // The event may be one of the slot's last queue pair.
+    // The event may be stale, from a queue pair that has left the slot.
     if (slot.doorbell < 0)
         return;
     if (!slot.served->on_doorbell())
@@ -125,14 +125,14 @@ void Progress::tick(Clock::time_point now) noexcept {
         poll_sockets();
     const Duty::Use use = use_.exchange(Duty::Use::none);
     change_duty([&] { duty_.on_tick(now, use); });
-    // Without this, two programs that each copy by themselves would take each other for absent for good.
+    // Direct copies bypass the ring, so without this two polling peers would never clear `absent`.
     if (use == Duty::Use::many_polls && !may_spin_on_memory_)
         note_caller_waiting();
     if (state_ != Duty::State::dormant)
         return queue_pairs_.for_each_ready([this](QpSlot& slot) { look(slot); });
     queue_pairs_.for_each_ready([this](QpSlot& slot) {
         const std::lock_guard lock(slot.lock);
-        if (Visit visit{Pace::unattended}; rest(slot, visit) == Activity::unfinished)
+        if (Visit visit{Pace::by_helper}; rest(slot, visit) == Activity::unfinished)
             summon(slot);
     });
 }
@@ -153,7 +153,7 @@ void Progress::serve_waiting(QpSlot& slot) noexcept {
     const std::lock_guard lock(slot.lock);
     const bool was_polled = (slot.visitor.exchange(0) & ~QpSlot::overdue) != 0;
     const std::uint32_t before = slot.served != nullptr ? slot.served->arrivals() : 0;
-    Visit visit{Pace::unattended};
+    Visit visit{Pace::by_helper};
     Activity activity = tend(slot, visit);
     if (activity == Activity::idle)
         return;

@@ -109,8 +109,7 @@ void Poller::hand_over() noexcept {
     const bool worked = std::exchange(worked_, false);
     const Clock::duration idle_before = std::exchange(idle_, worked ? Clock::duration() : idle_ + spun);
     const bool resting_links_await = progress_.has_awaiting_links();
-    // The walk over the slots is the rarer the more there are, so that it stays a small part of the polling.
-    if (const auto period = tunable::stuck_time * (1 + (end_ - first_) / 512);
+    if (const auto period = tunable::stuck_time * (1 + (end_ - first_) / tunable::slots_per_stuck_time);
         resting_links_await && idle_ / period > idle_before / period)
         review_resting(idle_);
     unprompted_ = worked || outlook.awaits_peer || resting_links_await ? 0 : unprompted_ + 1;

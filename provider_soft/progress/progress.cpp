@@ -18,20 +18,23 @@ std::map<Progress*, unsigned>& running_adapters() {
     return adapters;
 }
 
+/// Gives each socket one turn, so that a peer that is stopped uses up no time of the others'.
+bool owes_after_exit_round() {
+    bool owes = false;
+    for (const auto& [progress, generation] : running_adapters())
+        if (generation == transport::fork_generation())
+            progress->queue_pairs().for_each_with_bit(~std::uint64_t{0}, [&](QpSlot& slot) {
+                owes |= slot.socket >= 0 && !(lock_at_exit(slot.lock) && slot.served->on_exit());
+            });
+    return owes;
+}
+
 /// Programs post their last sends and exit without waiting, so what is corked or owed goes out now.
 [[gnu::destructor]] void flush_at_exit() {
     const auto control = lock_at_exit(transport::control_mutex());
-    if (!control)
-        return;
     const Clock::time_point deadline = Clock::now() + tunable::goodbye_wait;
-    // By rounds, so that a peer that is stopped uses up no time of the others'.
-    bool owes = true;
-    for (Backoff backoff; std::exchange(owes, false) && Clock::now() < deadline; backoff.pause())
-        for (const auto& [progress, generation] : running_adapters())
-            if (generation == transport::fork_generation())
-                progress->queue_pairs().for_each_with_bit(~std::uint64_t{0}, [&](QpSlot& slot) {
-                    owes |= slot.socket >= 0 && !(lock_at_exit(slot.lock) && slot.served->on_exit());
-                });
+    for (Backoff backoff; control && owes_after_exit_round() && Clock::now() < deadline;)
+        backoff.pause();
 }
 
 } // namespace
@@ -157,7 +160,7 @@ Activity Progress::tend(QpSlot& slot, Visit& visit) noexcept {
     if (slot.served != nullptr && heat_unless_attended(slot))
         return slot.serve(visit);
     const Activity activity = rest(slot, visit);
-    if (activity == Activity::unfinished && visit.pace != Pace::unattended)
+    if (activity == Activity::unfinished && visit.pace != Pace::by_helper)
         summon(slot);
     return activity;
 }

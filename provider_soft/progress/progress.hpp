@@ -1,6 +1,6 @@
 // What stands in for an adapter's processor: it sees to it that every link of one IA is served.
 //
-// The caller is always welcome: a poll serves the hot links of its queue, and needs nobody's leave. The
+// A thread that polls serves the hot links of its queue itself, and never has to ask the helper. The
 // helper thread has one duty, which is to serve traffic that waits. It learns of that from its tick, or from
 // a peer's doorbell or socket.
 //

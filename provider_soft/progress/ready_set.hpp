@@ -39,7 +39,7 @@ struct ReadySet {
         std::uint64_t mask_ = 0;
     };
 
-    /// Perhaps nobody scans the bits, so whoever sets one also rings the doorbell of that link.
+    /// Set while nobody may be scanning the bits. Whoever sets a bit must then ring that link's doorbell too.
     alignas(line_pair) std::atomic<std::uint32_t> armed;
     /// The consumer does not poll, so a peer does better to copy by itself than to send a request.
     std::atomic<std::uint32_t> absent;

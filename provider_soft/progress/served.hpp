@@ -17,9 +17,9 @@ enum class Activity : std::uint8_t {
 
 /// On whose behalf a queue pair is served.
 enum class Pace : std::uint8_t {
-    polling,    ///< It is hot and will be served again soon, so work may be put off.
-    flushing,   ///< Nothing may be left for later.
-    unattended, ///< The same, and by the helper.
+    polling,   ///< It is hot and will be served again soon, so work may be put off.
+    flushing,  ///< Nothing may be left for later.
+    by_helper, ///< The same, and the program is not polling it.
 };
 
 /// The bytes that may still be moved in one direction.

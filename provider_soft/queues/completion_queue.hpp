@@ -28,9 +28,10 @@ public:
     /// For the TCP links that receive on it, which one thread is likely to serve. Needs the control mutex.
     SpareBuffers& spare_buffers() { return spares_ ? *spares_ : spares_.emplace(); }
 
-    [[gnu::always_inline]] transport::Polled poll(bool all) noexcept {
-        // A backlog hides nothing from one direction of one link, so that is spared a system call. Any other
-        // queue is always served, or its own posts could keep it from its receives.
+    [[gnu::always_inline]] transport::Polled poll(transport::Wanted wanted) noexcept {
+        const bool all = wanted == transport::Wanted::all;
+        // A queue that one direction of one link feeds gives its backlog without serving the link, which on
+        // TCP is a system call. Any other is always served, or its own posts could keep it from its receives.
         const bool serves = all || !has_backlog_.load(std::memory_order_relaxed) || !poller_.has_one_member();
         const bool yields = serves && poller_.poll(all);
         if (has_backlog_.load(std::memory_order_relaxed))

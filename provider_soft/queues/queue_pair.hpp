@@ -62,8 +62,8 @@ public:
             keep_record_warm(receives_.first()->id());
     }
 
-    // Completed work waits here until `deliver`. That follows the acknowledgement of its messages, since the
-    // consumer may end the process as soon as it has one.
+    // Completed work waits here until `deliver`. Its messages are acknowledged before that, since the
+    // consumer may end the process as soon as it sees an event.
 
     [[gnu::always_inline]] Receive& complete_receive(std::uint32_t length, bool solicited) noexcept {
         Receive& receive = receives_.pop();

@@ -258,7 +258,7 @@ private:
         unsigned steps = 0;
         for (; steps < most; ++steps) {
             if (Link::shares_memory && steps % tunable::frames_per_ack == 0 && steps != 0) [[unlikely]] {
-                // Writes complete nothing, and a program that polls seldom must get past a ring of them.
+                // Writes complete no receive, so they do not end the poll: one must drain a ring of them.
                 visit.in.spend(std::size_t{tunable::frames_per_ack} * tunable::frame_cost);
                 if (channel_.qp.has_completed_receives() || visit.in.is_spent())
                     return Activity::unfinished;

@@ -91,7 +91,7 @@ public:
 
     // ---- What the peer says
 
-    /// The count may come by two ways, so an older one is no error.
+    /// The count comes both in frames and in shared memory, so an older one is no error.
     [[nodiscard]] bool is_news(std::uint32_t accepted) const {
         return static_cast<std::int32_t>(accepted - acknowledged_) > 0;
     }
@@ -282,7 +282,7 @@ private:
             return;
         if (is_first)
             pool_record_.on_start(Clock::now());
-        if (channel_.visit->pace == Pace::unattended)
+        if (channel_.visit->pace == Pace::by_helper)
             pool_record_.on_help();
     }
     void note_last_piece(const Request& request) noexcept {

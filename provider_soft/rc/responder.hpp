@@ -31,7 +31,7 @@ public:
                 channel_.protection.used_key_for(*receive->segments(), local_filling) == nullptr) [[unlikely]]
                 return false;
             target = receive->segments()->address;
-        } else if (frame.kind != Kind::write || pace == Pace::unattended ||
+        } else if (frame.kind != Kind::write || pace == Pace::by_helper ||
                    channel_.protection.used_key_for({target, frame.length, frame.key},
                                                     right_for(Kind::write)) == nullptr) {
             return false;
@@ -305,9 +305,9 @@ private:
             // Waking us, or a long transfer, may cost the peer more than copying by itself would.
             // It may do so only in regions, since a window's key can die at the peer's own word.
             const bool is_region = (key->access & local_use) != 0;
-            if (is_region && (pace == Pace::unattended || frame.length >= tunable::long_message))
+            if (is_region && (pace == Pace::by_helper || frame.length >= tunable::long_message))
                 channel_.link.cross_memory().grant(frame.key, *key);
-            if (is_region && pace == Pace::unattended)
+            if (is_region && pace == Pace::by_helper)
                 channel_.qp.progress().note_absence();
         }
         return true;

@@ -52,7 +52,7 @@ public:
 
     /// The calls below may read the socket again until it runs dry, and what was refused is offered again.
     void begin_serving(Pace pace) {
-        if (pace == Pace::unattended && (corked_in_kernel_ || (buffered_requests_ != 0 && !full_)) &&
+        if (pace == Pace::by_helper && (corked_in_kernel_ || (buffered_requests_ != 0 && !full_)) &&
             Clock::now() - std::max(corked_at_, burst_time_) > tunable::stale_cork)
             uncorked_writes_left_ = tunable::writes_after_stale_cork;
         may_read_ = true;

@@ -239,9 +239,9 @@ private:
 
     void collect() {
         near_.progress.schedule(qp_.slot());
-        for (cq_.poll(false); !cq_.batch.empty();) {
+        for (cq_.poll(dapl::transport::Wanted::one); !cq_.batch.empty();) {
             const Wqe& done = cq_.batch.pop();
-            const std::size_t queue = done.traits.kind == Frame::Kind{} ? 1 : 0;
+            const std::size_t queue = done.is_receive() ? 1 : 0;
             require(done.id() ==
                     reinterpret_cast<std::uintptr_t>(&records_[queue][completed_[queue]++ % depth]));
             note_accepted();
@@ -262,7 +262,7 @@ private:
             memories_[0].region.reset();
         } else {
             const std::lock_guard lock(qp_.slot().lock);
-            Visit visit{Pace::unattended};
+            Visit visit{Pace::by_helper};
             near_.progress.rest(qp_.slot(), visit);
         }
     }

@@ -156,7 +156,8 @@ CHECK("iwarp.deaf-server",
         const DAT_CONN_QUAL port = next_qualifier();
         Listener listener = tcp_listener(t.ia(), port);
         const Endpoint ep = t.ia().endpoint();
-        ep.connect(own_target(t.ia(), port));
+        // The timeout is for the accept, and is shorter than the wait that follows it.
+        ep.connect(own_target(t.ia(), port), {}, hangs_up ? patience() : 1'900'000);
         // With two letters changed, the request is a reply that has the same trailer and mark.
         std::string reply;
         Channel client = take_request(listener, &reply);

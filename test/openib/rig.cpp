@@ -87,25 +87,25 @@ DAT_CONN_QUAL Node::qualifier() {
     return qualifier_;
 }
 
-void Node::dial(Link link) {
-    const DAT_CONN_QUAL target = qualifier();
+void Node::dial(Link link, Node& server) {
+    const DAT_CONN_QUAL target = server.qualifier();
     with_retry([&] {
-        dat::borrowed<dat::ep>(link.client).connect(ia.address(), target, {}, dat::timeout(patience));
+        dat::borrowed<dat::ep>(link.client).connect(server.ia.address(), target, {}, dat::timeout(patience));
     });
-    dat::cr request(next(requests));
+    dat::cr request(next(server.requests));
     with_retry([&] { request.accept(link.server); });
 }
 
-Link Node::connect(Link link) {
-    dial(link);
+Link Node::connect(Link link, Node& server) {
+    dial(link, server);
     next(connections, DAT_CONNECTION_EVENT_ESTABLISHED);
-    next(connections, DAT_CONNECTION_EVENT_ESTABLISHED);
+    next(server.connections, DAT_CONNECTION_EVENT_ESTABLISHED);
     return link;
 }
 
 DatagramLink Node::resolve() {
     DatagramLink link{{endpoint(datagram_attributes()), endpoint(datagram_attributes())}};
-    dial(link);
+    dial(link, *this);
     for (int end = 0; end < 2; ++end) {
         const DAT_EVENT event =
             next(connections, static_cast<DAT_EVENT_NUMBER>(DAT_IB_UD_CONNECTION_EVENT_ESTABLISHED));

@@ -60,7 +60,9 @@ public:
     [[nodiscard]] DAT_EP_HANDLE endpoint(DAT_EP_ATTR wanted = attributes(16)) const;
     /// Listens on first use.
     DAT_CONN_QUAL qualifier();
-    Link connect(Link link);
+    /// The link's server is an endpoint of `server`.
+    Link connect(Link link, Node& server);
+    Link connect(Link link) { return connect(link, *this); }
     Link connect(int depth = 16) {
         return connect({endpoint(attributes(depth)), endpoint(attributes(depth))});
     }
@@ -97,7 +99,7 @@ public:
 private:
     static std::size_t inbox(std::uint64_t n) { return words / 2 + n % (words / 2); }
 
-    void dial(Link link);
+    void dial(Link link, Node& server);
 
     dat::lmr region_;
     DAT_CONN_QUAL qualifier_ = 0;

@@ -1,9 +1,23 @@
-// Connections whose two ends differ in shape, within one process.
+// Ways to connect that the fixture lacks: one end at a time, and two ends of different shapes in one process.
 #pragma once
 
 #include "test/reliability/setting.hpp"
 
 namespace conform {
+
+inline Endpoint dial(Adapter& ia, const Target& server, const Shape& shape = {}) {
+    const Endpoint ep = ia.endpoint(shape);
+    ep.connect(server);
+    ep.established();
+    return ep;
+}
+
+inline Endpoint accept_next(Adapter& ia, const ServicePoint& point, const Shape& shape = {}) {
+    const Endpoint ep = ia.endpoint(shape);
+    ep.accept(point.request());
+    ep.established();
+    return ep;
+}
 
 /// Gives the client's end and the server's.
 inline std::pair<Endpoint, Endpoint> join(Adapter& client, const Shape& client_shape, Adapter& server,

@@ -229,12 +229,7 @@ TEST_CASE("A link stops corking for replies that come only after the completion"
     constexpr int rounds = 100;
     std::array nodes{open_soft("tcp"), open_soft("tcp")};
     const std::array ends{nodes[0].endpoint(), nodes[1].endpoint()};
-    MUST(dat_ep_connect(ends[0], nodes[1].limits.ia_address_ptr, nodes[1].qualifier(), Node::patience, 0,
-                        nullptr, DAT_QOS_BEST_EFFORT, DAT_CONNECT_DEFAULT_FLAG));
-    MUST(dat_cr_accept(next(nodes[1].requests).event_data.cr_arrival_event_data.cr_handle, ends[1], 0,
-                       nullptr));
-    for (const Node& node : nodes)
-        next(node.connections, DAT_CONNECTION_EVENT_ESTABLISHED);
+    nodes[0].connect({ends[0], ends[1]}, nodes[1]);
     corked_writes = 0;
     for (int round = 0; round < rounds; ++round) {
         const int from = round % 2, to = 1 - from;

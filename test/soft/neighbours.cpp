@@ -12,20 +12,6 @@ namespace {
 /// Long enough for an unused adapter's helper to stop its ticks, which would hide a lost wake-up.
 constexpr DAT_TIMEOUT until_dormant = 200'000;
 
-Endpoint dial(Adapter& ia, const Target& server, const Shape& shape = {}) {
-    const Endpoint ep = ia.endpoint(shape);
-    ep.connect(server);
-    ep.established();
-    return ep;
-}
-
-Endpoint accept_next(Adapter& ia, const ServicePoint& point, const Shape& shape = {}) {
-    const Endpoint ep = ia.endpoint(shape);
-    ep.accept(point.request());
-    ep.established();
-    return ep;
-}
-
 void abandon(const Endpoint& ep) {
     OK(dat_ep_disconnect(ep, abruptly));
     ep.disconnected();

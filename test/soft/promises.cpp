@@ -1,5 +1,6 @@
 // Guarantees that must hold when a socket is full, a page is slow, or a core is never given up.
 #include "test/soft/held_helper.hpp"
+#include "test/soft/joining.hpp"
 
 #include <algorithm>
 #include <cstdlib>
@@ -23,10 +24,9 @@ void leave_behind(Side& t, std::size_t size, Flags flags, const Leave& leave, in
     const int backlog = static_cast<int>(std::clamp<std::size_t>(2 * MiB / size, 8, 32768));
     setenv("DAPL_SOFT_LINK", "tcp", 1);
     const auto connect = [&] {
-        const Endpoint ep = t.ia().endpoint({.depth = backlog});
+        const Shape shape{.depth = backlog};
         const ServicePoint point = t.rendezvous();
-        t.active ? ep.connect(point.target) : ep.accept(point.request());
-        ep.established();
+        const Endpoint ep = t.active ? dial(t.ia(), point.target, shape) : accept_next(t.ia(), point, shape);
         const int room = 64 * KiB;
         for (const int descriptor : open_descriptors())
             setsockopt(descriptor, SOL_SOCKET, t.active ? SO_RCVBUF : SO_SNDBUF, &room, sizeof room);

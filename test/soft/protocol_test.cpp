@@ -149,7 +149,7 @@ public:
             else if (move.action == Action::receive)
                 post_receive(party);
             else if (move.action == Action::serve || relay == nullptr)
-                serve(move.side, std::array{Pace::polling, Pace::flushing, Pace::unattended}[move.seed % 3]);
+                serve(move.side, std::array{Pace::polling, Pace::flushing, Pace::by_helper}[move.seed % 3]);
             else
                 relay->pass(move.side, move.size);
         }

@@ -58,7 +58,7 @@ public:
         }
         // The poll would otherwise serve the link again.
         qp_.slot().bit.clear();
-        cq_.poll(false);
+        cq_.poll(dapl::transport::Wanted::one);
         return cq_.batch;
     }
 
