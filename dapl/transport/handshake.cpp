@@ -1,5 +1,6 @@
 #include "dapl/transport/handshake.hpp"
 
+#include "dapl/support/descriptor_state.hpp"
 #include "dapl/support/log.hpp"
 #include "dapl/transport/error.hpp"
 #include "dapl/transport/passing_files.hpp"
@@ -10,7 +11,6 @@
 #include <cstring>
 #include <list>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -71,8 +71,7 @@ std::optional<int> Conversation::start_dial(const Address& local, const Address&
     if ((source.family() == target.family() && !bind_to(fd(), source)) ||
         (connect(fd(), target.get(), target.size()) != 0 && errno != EINPROGRESS))
         return errno;
-    pollfd probe{fd(), POLLOUT, 0};
-    return poll(&probe, 1, 0) == 1 ? std::optional(dial_outcome()) : std::nullopt;
+    return shows(fd(), POLLOUT) ? std::optional(dial_outcome()) : std::nullopt;
 }
 
 void Conversation::finish_dial(std::optional<int> outcome, Done done) {
@@ -223,8 +222,7 @@ public:
     bool drop_oldest() {
         if (list_.empty() || oldest_may_still_reply())
             return false;
-        pollfd probe{list_.front().conversation->fd(), POLLIN, 0};
-        if (poll(&probe, 1, 0) != 0) {
+        if (shows(list_.front().conversation->fd(), POLLIN)) {
             // One that trickles its greeting must not shield those behind it.
             list_.splice(list_.end(), list_, list_.begin());
             return false;
@@ -292,8 +290,7 @@ bool Acceptor::accept_one() {
     }
     const int error = errno;
     // With no descriptor free, accept fails whether or not anyone is calling.
-    pollfd probe{listening_.get(), POLLIN, 0};
-    if (error == EAGAIN || error == EINTR || error == ECONNABORTED || poll(&probe, 1, 0) == 0)
+    if (error == EAGAIN || error == EINTR || error == ECONNABORTED || !shows(listening_.get(), POLLIN))
         return false;
     // Out of descriptors or memory: make room if we can, and otherwise leave the caller queued.
     if (!callers_->drop_oldest()) {

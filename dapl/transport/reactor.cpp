@@ -1,6 +1,7 @@
 #include "dapl/transport/reactor.hpp"
 
 #include "dapl/support/deadline.hpp"
+#include "dapl/support/descriptor_state.hpp"
 #include "dapl/support/log.hpp"
 #include "dapl/support/standard_slots.hpp"
 #include "dapl/transport/error.hpp"
@@ -18,7 +19,6 @@
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <optional>
-#include <poll.h>
 #include <pthread.h>
 
 namespace dapl::transport {
@@ -216,9 +216,7 @@ struct Watch::State : std::enable_shared_from_this<State> {
         // keeps the watch alive if the callback throws; the price is a wake-up that the callback has since
         // satisfied, which the poll filters out.
         wait();
-        pollfd probe{descriptor.native_handle(),
-                     static_cast<short>(direction == For::reading ? POLLIN : POLLOUT), 0};
-        if (poll(&probe, 1, 0) == 0)
+        if (!shows(descriptor.native_handle(), direction == For::reading ? POLLIN : POLLOUT))
             return;
         const StandardSlots slots;
         callback();

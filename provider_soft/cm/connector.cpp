@@ -1,8 +1,7 @@
 // The calling end of the handshake, and the choice of link.
+#include "dapl/support/descriptor_state.hpp"
 #include "dapl/support/log.hpp"
 #include "provider_soft/cm/connection.hpp"
-
-#include <poll.h>
 
 namespace dapl::soft {
 namespace {
@@ -124,7 +123,7 @@ private:
             return ask(greeting, data_);
         }
         // The kernel cannot vouch for a listener that has dropped us meanwhile.
-        if (pollfd probe{conversation_->fd(), POLLRDHUP, 0}; poll(&probe, 1, 0) == 1)
+        if (shows(conversation_->fd(), POLLRDHUP))
             return end(Ending::refused, "the peer closed the connection");
         // The listener's kernel vouches for us, but this process cannot see as much.
         if (challenge.wants_proof == 0 && !std::exchange(wants_proof_, true))

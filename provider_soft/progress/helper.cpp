@@ -1,10 +1,10 @@
 // The helper thread, which serves the traffic that waits for a program that does not poll.
+#include "dapl/support/descriptor_state.hpp"
 #include "dapl/support/event_fd.hpp"
 #include "dapl/support/optional_calls.hpp"
 #include "provider_soft/progress/epoll.hpp"
 #include "provider_soft/progress/progress.hpp"
 
-#include <poll.h>
 #include <sched.h>
 
 namespace dapl::soft {
@@ -33,11 +33,6 @@ void outrank_spinners() {
     attributes.policy = SCHED_OTHER;
     attributes.priority = 0;
     syscall(SYS_sched_setattr, 0L, &attributes, 0L);
-}
-
-bool is_readable(int socket) {
-    pollfd watched{socket, POLLIN, 0};
-    return poll(&watched, 1, 0) > 0;
 }
 
 } // namespace
@@ -116,7 +111,7 @@ void Progress::look(QpSlot& slot) noexcept {
     if ((slot.visitor & QpSlot::overdue) != 0)
         slot.summoned = true;
     else if (slot.served == nullptr || slot.deferred || slot.served->has_waiting_traffic() ||
-             (slot.socket >= 0 && !slot.is_left_to_epoll() && is_readable(slot.socket)))
+             (slot.socket >= 0 && !slot.is_left_to_epoll() && shows(slot.socket, POLLIN)))
         slot.visitor |= QpSlot::overdue;
 }
 

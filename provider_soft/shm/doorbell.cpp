@@ -1,22 +1,12 @@
 #include "provider_soft/shm/doorbell.hpp"
 
+#include "dapl/support/descriptor_state.hpp"
 #include "dapl/transport/passing_files.hpp"
 
 #include <cerrno>
-#include <poll.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 
 namespace dapl::soft {
-namespace {
-
-bool shows(int fd, short event) {
-    pollfd watched{fd, event, 0};
-    timespec no_wait{};
-    return syscall(SYS_ppoll, &watched, 1L, &no_wait, nullptr, 0L) > 0;
-}
-
-} // namespace
 
 bool Doorbell::ring() const noexcept {
     const std::byte wake{};
