@@ -48,10 +48,12 @@ foreach(subject IN LISTS subjects)
 endforeach()
 dapl_verbs_test(openib.hns GUEST_ONLY ENV LD_LIBRARY_PATH=${DAPL_LIB_DIR}:$<TARGET_FILE_DIR:hns_stand_in>
     COMMAND ${test} [hns])
-foreach(subject new-address port-down port-flap removal)
-    dapl_verbs_test(openib.${subject} GUEST_ONLY
-        COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/with-spare-device ${test} [${subject}])
+set(with_spare_device ${CMAKE_CURRENT_SOURCE_DIR}/with-spare-device)
+foreach(subject new-address port-flap removal)
+    dapl_verbs_test(openib.${subject} GUEST_ONLY COMMAND ${with_spare_device} ${test} [${subject}])
 endforeach()
+# On Linux 6.1, rdma_destroy_id can hang in the kernel after a disconnect through an interface that is down.
+dapl_verbs_test(openib.port-down GUEST softroce-6.12 COMMAND ${with_spare_device} ${test} [port-down])
 dapl_verbs_test(openib.trace GUEST_ONLY COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/trace ${test})
 
 if(TARGET dat-conform)
